@@ -1,0 +1,78 @@
+"""Index arithmetic on triples, held as ``(head, relation, tail)`` tensors."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+Triples = tuple[Tensor, Tensor, Tensor]
+
+
+def triples_of(data: Data) -> Triples:
+    return data.edge_index[0], data.edge_type, data.edge_index[1]
+
+
+def invert(head: Tensor, rel: Tensor, tail: Tensor, num_relations: int) -> Triples:
+    """Reads each triple from its other end: ``(h, r, t)`` is ``(t, r + R, h)``, and back."""
+    return tail, (rel + num_relations) % (2 * num_relations), head
+
+
+def with_inverses(head: Tensor, rel: Tensor, tail: Tensor, num_relations: int) -> Triples:
+    """Returns the triples followed by their inverses."""
+    return concatenate((head, rel, tail), invert(head, rel, tail, num_relations))
+
+
+def concatenate(*parts: Triples) -> Triples:
+    head, rel, tail = (torch.cat(column) for column in zip(*parts))
+    return head, rel, tail
+
+
+def select(triples: Triples, rows: Tensor | slice) -> Triples:
+    return triples[0][rows], triples[1][rows], triples[2][rows]
+
+
+def pack(head: Tensor, rel: Tensor, tail: Tensor, num_nodes: int, num_relations: int) -> Tensor:
+    """Returns one integer a triple, ordered by head, then relation (inverses too), then tail."""
+    return (head * (2 * num_relations)).add_(rel).mul_(num_nodes).add_(tail)
+
+
+def unpack(keys: Tensor, num_nodes: int, num_relations: int) -> Triples:
+    query = keys // num_nodes
+    return query // (2 * num_relations), query % (2 * num_relations), keys % num_nodes
+
+
+def sorted_unique(keys: Tensor) -> Tensor:
+    # NumPy's vectorised sort is several times faster than torch's on a CPU, and needs no index array.
+    return torch.from_numpy(np.sort(keys.cpu().numpy())).unique_consecutive().to(keys.device)
+
+
+def contains(sorted_keys: Tensor, keys: Tensor) -> Tensor:
+    """Returns which of ``keys`` are among ``sorted_keys``."""
+    if not len(sorted_keys):
+        return torch.zeros_like(keys, dtype=torch.bool)
+    return sorted_keys[torch.searchsorted(sorted_keys, keys).clamp_(max=len(sorted_keys) - 1)] == keys
+
+
+def expand_ranges(start: Tensor, stop: Tensor) -> tuple[Tensor, Tensor]:
+    """Lists every position in the ranges ``[start[i], stop[i])``, as ``(i, position)``."""
+    sizes = stop - start
+    owner = torch.repeat_interleave(sizes)
+    return owner, torch.arange(len(owner), device=start.device) + (stop - sizes.cumsum(0))[owner]
+
+
+def scramble(*columns: Tensor, seed: int = 0) -> Tensor:
+    """Hashes rows of integers to non-negative ones: a random order that no other row can affect."""
+    state = torch.full_like(columns[0], seed % 2**63, dtype=torch.long)
+    for column in columns:
+        state.add_(column).add_(1)
+        for multiplier in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D):
+            state.mul_(multiplier)
+            state.bitwise_xor_((state >> 32).bitwise_and_(2**32 - 1))
+    return state.bitwise_and_(2**63 - 1)
+
+
+def check_range(name: str, index: Tensor, size: int) -> None:
+    if index.numel():
+        low, high = map(int, torch.aminmax(index))
+        if low < 0 or high >= size:
+            raise IndexError(f"{name} {low if low < 0 else high} is out of range: use 0 to {size - 1}.")
