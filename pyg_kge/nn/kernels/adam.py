@@ -1,0 +1,58 @@
+"""Adam on just the rows that a sparse gradient touches."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import applies, jit, launch
+
+
+@jit()
+def _update(
+    weight: np.ndarray,
+    mean: np.ndarray,
+    square: np.ndarray,
+    index: np.ndarray,
+    order: np.ndarray,
+    grads: np.ndarray,
+    constants: np.ndarray,
+) -> None:
+    step_size, mean_rate, square_rate, eps = constants[0], constants[1], constants[2], constants[3]
+    total = np.zeros(grads.shape[1], np.float32)
+    for k in range(len(order)):
+        row, grad = index[order[k]], grads[order[k]]
+        for j in range(len(total)):
+            total[j] += grad[j]
+        if k + 1 == len(order) or index[order[k + 1]] != row:
+            w, m, v = weight[row], mean[row], square[row]
+            for j in range(len(total)):
+                m[j] += mean_rate * (total[j] - m[j])
+                v[j] += square_rate * (total[j] * total[j] - v[j])
+                w[j] -= step_size * m[j] / (np.sqrt(v[j]) + eps)
+                total[j] = 0
+
+
+class RowAdam(torch.optim.SparseAdam):
+    """``SparseAdam``, in one pass over the touched rows."""
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        if closure or not all(applies(p) for group in self.param_groups for p in group["params"]):
+            return super().step(closure)
+        for group in self.param_groups:
+            first, second = group["betas"]
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
+                state = self.state[weight]
+                if not state:
+                    state.update(step=0, exp_avg=torch.zeros_like(weight), exp_avg_sq=torch.zeros_like(weight))
+                state["step"] = step = int(state["step"]) + 1
+                size = group["lr"] * (1 - second**step) ** 0.5 / (1 - first**step)
+                constants = np.array([size, 1 - first, 1 - second, group["eps"]], np.float32)
+                index, grads = weight.grad._indices()[0].numpy(), weight.grad._values()
+                order = np.sort(index * len(index) + np.arange(len(index))) % len(index)
+                tables = (t.view(len(t), -1) for t in (weight, state["exp_avg"], state["exp_avg_sq"]))
+                launch(_update, *tables, np.ascontiguousarray(index), order, grads.reshape(len(index), -1), constants)
+                torch.autograd.graph.increment_version(weight)
