@@ -8,10 +8,11 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from .data import KnowledgeGraph, datasets, inspect
     from .nn import CoEE, CoPE, Paths, RiQKGC
-    from .ranking import evaluate
-    from .training import Run, blend, finalize, fit, load, resume, tune
+    from .ranking import Classifier, evaluate
+    from .training import Run, blend, finalize, fit, load, tune
 
 __all__ = [
+    "Classifier",
     "CoEE",
     "CoPE",
     "KnowledgeGraph",
@@ -25,7 +26,6 @@ __all__ = [
     "fit",
     "inspect",
     "load",
-    "resume",
     "tune",
 ]
 

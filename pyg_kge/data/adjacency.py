@@ -14,6 +14,7 @@ class Adjacency(torch.nn.Module):
         shuffled: Orders an entity's edges by a hash of each, so that its first few are a random sample
             that no other edge affects. Otherwise they are ordered by relation.
         hide_pairs: Hides every edge between a training query's two entities, not only its own.
+            ``None`` is no, until ``fit`` decides.
     """
 
     start: Tensor
@@ -29,7 +30,7 @@ class Adjacency(torch.nn.Module):
         num_nodes: int,
         num_relations: int,
         shuffled: bool,
-        hide_pairs: bool = False,
+        hide_pairs: bool | None,
     ) -> None:
         super().__init__()
         if edge_index is None or edge_type is None:
@@ -54,7 +55,8 @@ class Adjacency(torch.nn.Module):
         self.register_buffer("rel", rel.int())
         self.register_buffer("neighbor", neighbor.int())
         self.register_buffer("parallel", edges[pair] > 1)
-        self.register_buffer("hide_pairs", torch.tensor(hide_pairs, device="cpu"))
+        self.register_buffer("hide_pairs", torch.tensor(bool(hide_pairs), device="cpu"))
+        self.undecided = hide_pairs is None
 
     def triples(self) -> Triples:
         """Returns the edges in their stated direction."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -21,6 +22,7 @@ from .sources import read_source
 from .triples import Triples, check_range, concatenate, pack, select, sorted_unique, triples_of, unpack
 
 SPLITS = ("train", "valid", "test")
+CATEGORIES = ("1-1", "1-n", "n-1", "n-n")
 
 
 @dataclass(eq=False, repr=False)
@@ -38,6 +40,8 @@ class KnowledgeGraph:
     name: str | None = None
     duplicates: int = 0
     notes: list[str] = field(default_factory=list)
+    # Triples by label that earlier runs of a growing model trained on, and that are no longer in the graph.
+    retired: list[list[str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if 2 * self.num_relations * self.num_nodes**2 >= 2**63:
@@ -156,13 +160,16 @@ class KnowledgeGraph:
         """Returns one sortable integer a triple."""
         return pack(*triples, self.num_nodes, self.num_relations)
 
-    def frame(self, triples: Triples) -> pd.DataFrame:
-        """Returns triples by name."""
-        labels = {"head": self.entities, "relation": self.relations, "tail": self.entities}
-        return pd.DataFrame({
-            role: pd.array([names[i] for i in index.tolist()], dtype="str")
-            for (role, names), index in zip(labels.items(), triples)
-        })  # fmt: skip
+    def frame(self, triples: Triples, **columns: np.ndarray) -> pd.DataFrame:
+        """Returns triples by name, with any further columns."""
+        entities, relations = self._label_arrays
+        head, rel, tail = (index.cpu().numpy() for index in triples)
+        names = {"head": entities.take(head), "relation": relations.take(rel), "tail": entities.take(tail)}
+        return pd.DataFrame({**names, **columns}, copy=False)
+
+    @cached_property
+    def _label_arrays(self) -> list[pd.api.extensions.ExtensionArray]:
+        return [pd.Series(labels).array for labels in (self.entities, self.relations)]
 
     def entity_index(self, labels: Sequence[str]) -> Tensor:
         return _look_up("entity", labels, self.entity_ids)
@@ -177,6 +184,17 @@ class KnowledgeGraph:
     @cached_property
     def relation_ids(self) -> dict[str, int]:
         return {label: index for index, label in enumerate(self.relations)}
+
+    @cached_property
+    def categories(self) -> list[str]:
+        """Bordes et al.'s category of each relation, over all splits: "n" is 1.5 or more on average."""
+        splits, size = list(map(self.triples, SPLITS)), self.num_relations
+        count = torch.stack([rel.bincount(minlength=size) for _, rel, _ in splits]).sum(0)
+        many = []
+        for end in (2, 0):
+            pairs = sorted_unique(torch.cat([(triples[end] * size).add_(triples[1]) for triples in splits]))
+            many.append(count >= 1.5 * (pairs % size).bincount(minlength=size).clamp(min=1))
+        return [CATEGORIES[i] for i in (2 * many[0] + many[1]).tolist()]
 
     def has_labels_of(self, other: KnowledgeGraph) -> bool:
         return self is other or (self.entities == other.entities and self.relations == other.relations)

@@ -7,26 +7,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from .graph import SPLITS, KnowledgeGraph
+from .graph import CATEGORIES, SPLITS, KnowledgeGraph
 from .triples import Triples, contains, select, sorted_unique
 
-CATEGORIES = ("1-1", "1-n", "n-1", "n-n")
 # The share of a relation's pairs that must be mirrored for it to count as symmetric or inverse.
 MIRRORED = 0.8
-
-
-def relation_categories(graph: KnowledgeGraph) -> list[str]:
-    """Bordes et al.'s category of each relation, over all splits: "n" is 1.5 or more on average."""
-    count = torch.zeros(graph.num_relations, dtype=torch.long, device="cpu")
-    for split in SPLITS:
-        count += graph.triples(split)[1].bincount(minlength=graph.num_relations)
-    many = []
-    for end in (2, 0):
-        keys = torch.cat([(t[end] * graph.num_relations).add_(t[1]) for t in map(graph.triples, SPLITS)])
-        keys.numpy().sort()  # In place: large graphs have no room for copies.
-        distinct = keys.unique_consecutive().remainder_(graph.num_relations).bincount(minlength=len(count))
-        many.append(count >= 1.5 * distinct.clamp(min=1))
-    return [CATEGORIES[i] for i in (2 * many[0] + many[1]).tolist()]
 
 
 def _touching(triples: Triples, others: Triples, num_nodes: int) -> Triples:
@@ -105,7 +90,7 @@ def inspect(graph: KnowledgeGraph) -> dict[str, Any]:
     """Summarises a graph: sizes, degrees, relation categories, and whatever would mislead about its metrics."""
     sizes = {split: getattr(graph, split).num_edges for split in SPLITS}
     degree = degrees(graph).numpy()
-    categories = relation_categories(graph)
+    categories = graph.categories
     mirrored = _mirrored_relations(graph)
     caveats = {split: split_caveats(graph, split, graph.triples("train")) for split in SPLITS[1:]}
     described = [line for split, found in caveats.items() for line in describe_caveats(split, sizes[split], found)]

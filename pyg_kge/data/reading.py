@@ -19,9 +19,7 @@ MAX_TRIPLES = 100_000_000
 SAMPLE_LINES = 200
 _NODE = r"<[^<>\s]*>|_:[^\s<]*[^\s<.]"
 _LITERAL = r'"(?:[^"\\]|\\.)*"(?:@[\w-]+|\^\^<[^<>\s]*>)?'
-_STATEMENT = (
-    rf"^\s*(?P<head>{_NODE})\s*(?P<relation><[^<>\s]*>)\s*(?P<tail>{_NODE}|{_LITERAL})\s*\.\s*(?:#.*)?$"
-)
+_STATEMENT = rf"^\s*(?P<head>{_NODE})\s*(?P<relation><[^<>\s]*>)\s*(?P<tail>{_NODE}|{_LITERAL})\s*\.\s*(?:#.*)?$"
 Blocks = Iterable[tuple[int, pa.Array]]
 
 

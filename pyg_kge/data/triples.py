@@ -53,10 +53,10 @@ def contains(sorted_keys: Tensor, keys: Tensor) -> Tensor:
     return sorted_keys[torch.searchsorted(sorted_keys, keys).clamp_(max=len(sorted_keys) - 1)] == keys
 
 
-def expand_ranges(start: Tensor, stop: Tensor) -> tuple[Tensor, Tensor]:
+def expand_ranges(start: Tensor, stop: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
     """Lists every position in the ranges ``[start[i], stop[i])``, as ``(i, position)``."""
     sizes = stop - start
-    owner = torch.repeat_interleave(sizes)
+    owner = torch.repeat_interleave(sizes, output_size=total)
     return owner, torch.arange(len(owner), device=start.device) + (stop - sizes.cumsum(0))[owner]
 
 

@@ -8,12 +8,8 @@ from ..data.triples import invert
 from . import classic
 from .base import Candidates, Query, QueryModel
 
-_FAST_FORMS = {
-    kge.TransE.forward: classic.TransE,
-    kge.DistMult.forward: classic.DistMult,
-    kge.ComplEx.forward: classic.ComplEx,
-    kge.RotatE.forward: classic.RotatE,
-}
+_PYG_MODELS = kge.TransE, kge.DistMult, kge.ComplEx, kge.RotatE
+_FAST_FORMS = {cls.forward: getattr(classic, cls.__name__) for cls in _PYG_MODELS}
 _NUMBERS_A_CALL = 2**21
 
 
@@ -62,3 +58,9 @@ def as_query_model(model: kge.KGEModel) -> QueryModel:
     view = object.__new__(_FAST_FORMS[forward])
     view.__dict__.update(model.__dict__)
     return view
+
+
+def as_trainable(model: kge.KGEModel) -> kge.KGEModel:
+    """Returns what ``fit`` calls ``loss`` on: PyG's four models get our objectives, and any other keeps its own."""
+    stock = any(type(model).forward is cls.forward and type(model).loss is cls.loss for cls in _PYG_MODELS)
+    return as_query_model(model) if stock else model

@@ -30,6 +30,13 @@ class Query(NamedTuple):
     extra: Any = None
 
 
+class Evidence(NamedTuple):
+    """One term of a score, with the paths behind it as steps ``(relation, entity)`` from the query's entity."""
+
+    weight: float
+    paths: list[list[tuple[int, int]]]
+
+
 def rows(embedding: Embedding, candidates: Candidates) -> Tensor:
     if not isinstance(candidates, slice):
         return embedding(candidates)
@@ -50,6 +57,11 @@ class QueryModel(KGEModel):
     objective = Objective()
     _memo: dict[str, Any] | None = None
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        model = super().__new__(cls)
+        model.__dict__["constructed_with"] = args, kwargs  # So that `fit` can save how to rebuild it.
+        return model
+
     def encode(self, head: Tensor, rel: Tensor, target: Tensor | None = None) -> Query:
         """Encodes ``[B]`` queries. In training, ``target`` names the edge that a model must not look at."""
         raise NotImplementedError
@@ -65,6 +77,12 @@ class QueryModel(KGEModel):
     def score_relations(self, head: Tensor, tail: Tensor) -> Tensor:
         """Scores every relation ``[B, 2R]`` between entity embeddings."""
         raise ValueError(f"{type(self).__name__} does not support relation_prediction.")
+
+    def explain(self, head: int, rel: int, tail: int) -> list[Evidence]:
+        raise ValueError(
+            "This run has no path model, so no known facts enter its scores. Train one with --model paths and "
+            "combine the two with `pyg-kge blend`, or train with --model blend."
+        )
 
     def entity_embeddings(self) -> Tensor:
         """Returns all that the model knows of each entity, ``[N, d]``, in its own geometry."""
@@ -124,7 +142,13 @@ class QueryModel(KGEModel):
         return TripletLoader(head_index, rel_type, tail_index, **kwargs)
 
     def test(
-        self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, batch_size: int, k: int = 10, log: bool = True
+        self,
+        head_index: Tensor,
+        rel_type: Tensor,
+        tail_index: Tensor,
+        batch_size: int,
+        k: int = 10,
+        log: bool = True,
     ) -> tuple[float, float, float]:
         """PyG's mean rank (from 0), MRR and Hits@k: raw and tail-only. For papers' figures, use ``evaluate``."""
         if type(self).forward is not QueryModel.forward:
@@ -141,4 +165,8 @@ class QueryModel(KGEModel):
                 # PyG sorts, which leaves ties in index order.
                 parts.append(torch.where(entity < tail, scores >= own, scores > own).sum(1, dtype=torch.int32))
         ranks = torch.cat(parts)
-        return float(ranks.float().mean()), float((1 / (ranks + 1)).mean()), int((ranks < k).sum()) / len(ranks)
+        return (
+            float(ranks.float().mean()),
+            float((1 / (ranks + 1)).mean()),
+            int((ranks < k).sum()) / len(ranks),
+        )

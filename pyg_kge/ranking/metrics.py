@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..data import KnowledgeGraph
-from ..data.inspection import CATEGORIES, relation_categories
+from ..data.graph import CATEGORIES
 
 
 class Hits(Mapping[int, float]):
@@ -81,7 +81,7 @@ class Metrics:
 
     @cached_property
     def by_category(self) -> dict[str, Metrics]:
-        category = torch.tensor([CATEGORIES.index(name) for name in relation_categories(self.graph)], device="cpu")
+        category = torch.tensor([CATEGORIES.index(name) for name in self.graph.categories], device="cpu")
         return self._grouped(category[self.rel % self.graph.num_relations], list(CATEGORIES))
 
     def summary(self) -> dict[str, Any]:

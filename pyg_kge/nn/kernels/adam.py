@@ -54,5 +54,12 @@ class RowAdam(torch.optim.SparseAdam):
                 index, grads = weight.grad._indices()[0].numpy(), weight.grad._values()
                 order = np.sort(index * len(index) + np.arange(len(index))) % len(index)
                 tables = (t.view(len(t), -1) for t in (weight, state["exp_avg"], state["exp_avg_sq"]))
-                launch(_update, *tables, np.ascontiguousarray(index), order, grads.reshape(len(index), -1), constants)
+                launch(
+                    _update,
+                    *tables,
+                    np.ascontiguousarray(index),
+                    order,
+                    grads.reshape(len(index), -1),
+                    constants,
+                )
                 torch.autograd.graph.increment_version(weight)

@@ -1,0 +1,21 @@
+"""Quaternions, stored as four consecutive blocks of the last dimension."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def hamilton(p: Tensor, q: Tensor) -> Tensor:
+    (a, b, c, d), (w, x, y, z) = p.chunk(4, -1), q.chunk(4, -1)
+    parts = (
+        a * w - b * x - c * y - d * z,
+        a * x + b * w + c * z - d * y,
+        a * y - b * z + c * w + d * x,
+        a * z + b * y - c * x + d * w,
+    )
+    return torch.cat(parts, -1)
+
+
+def normalize(q: Tensor) -> Tensor:
+    """Scales each quaternion to length 1, so that multiplying by it is a pure rotation."""
+    return F.normalize(q.unflatten(-1, (4, -1)), dim=-2).flatten(-2)

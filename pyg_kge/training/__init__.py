@@ -1,0 +1,8 @@
+"""Recipes, the training loop, and the run folder."""
+
+from .blending import blend
+from .fitting import finalize, fit
+from .run import Run, load
+from .tuning import tune
+
+__all__ = ["Run", "blend", "finalize", "fit", "load", "tune"]

@@ -1,0 +1,72 @@
+"""One step for a model's dense and sparse parameters together."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.nn import Embedding, Module, Parameter
+
+from ..nn.composition import CompositionModel
+from ..nn.kernels.adam import RowAdam
+from .settings import Settings
+
+
+def _sparse_parameters(model: Module) -> set[Parameter]:
+    found = set()
+    for module in model.modules():
+        if isinstance(module, Embedding) and module.sparse:
+            found.add(module.weight)
+        elif isinstance(module, CompositionModel) and module.node_emb.sparse:
+            found |= {module.head_bias, module.tail_bias}
+    return found
+
+
+class Optimizer:
+    """Sparse tables always get lazy Adam, without decay or clipping, so a step costs only the rows it touches."""
+
+    def __init__(self, model: Module, parameters: list[Parameter], settings: Settings) -> None:
+        sparse = _sparse_parameters(model)
+        self.parameters, self.settings = parameters, settings
+        self.sparse, self.dense = (
+            [p for p in parameters if p in sparse],
+            [p for p in parameters if p not in sparse],
+        )
+        self.inner: list[torch.optim.Optimizer] = [RowAdam(self.sparse)] if self.sparse else []
+        if self.dense and settings.optimizer == "adam":
+            self.inner.append(torch.optim.AdamW(self.dense, weight_decay=settings.weight_decay, fused=True))
+        elif self.dense:
+            self.inner.append(torch.optim.Adamax(self.dense))
+
+    def step(self, lr: float) -> None:
+        """Applies the gradients and clears them."""
+        if self.settings.clip and self.dense:
+            torch.nn.utils.clip_grad_norm_(self.dense, self.settings.clip)
+        if self.settings.optimizer == "adamax" and self.settings.weight_decay:  # torch's would couple it.
+            for parameter in self.dense:
+                parameter.detach().mul_(1 - lr * self.settings.weight_decay)
+        for parameter in self.sparse:
+            if parameter.grad is not None and not parameter.grad.is_sparse:  # From scoring every entity.
+                parameter.grad = parameter.grad.to_sparse(1)
+        for optimizer in self.inner:
+            optimizer.param_groups[0]["lr"] = lr
+            optimizer.step()
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{place}.{index}.{name}": torch.as_tensor(value, device="cpu")
+            for place, optimizer in enumerate(self.inner)
+            for index, state in optimizer.state_dict()["state"].items()
+            for name, value in state.items()
+        }
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        states = [optimizer.state_dict() for optimizer in self.inner]
+        for key, value in saved.items():
+            place, index, name = key.split(".")
+            # Sparse Adam counts its steps in a plain integer.
+            own = int(value) if not value.is_floating_point() else value.clone()
+            states[int(place)]["state"].setdefault(int(index), {})[name] = own
+        for optimizer, state in zip(self.inner, states):
+            optimizer.load_state_dict(state)

@@ -1,0 +1,129 @@
+"""What each preset means, for a model, a graph and a device."""
+
+import difflib
+import math
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import torch
+
+from ..data import KnowledgeGraph
+from . import papers
+from .registry import MODELS, argument_names
+from .settings import Plan, Settings
+
+PRESETS = ("default", "best", "paper")
+SETTING_NAMES = tuple(spec.name for spec in fields(Settings))
+# Softmax runs over all entities up to the first size. From the second, gradients are sparse.
+SAMPLED_FROM, SPARSE_FROM, NARROW_FROM = 3_000, 10_000, 100_000
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def _epochs(graph: KnowledgeGraph, at_codex_s: float, most: int) -> int:
+    """Scales the epochs that suit 33,000 triples, so that the time grows as the square root of the size."""
+    return max(1, min(most, round(at_codex_s * math.sqrt(33_000 / graph.train.num_edges))))
+
+
+def _shallow(graph: KnowledgeGraph, width: int, epochs: float, device: torch.device) -> dict[str, Any]:
+    nodes, triples = graph.num_nodes, graph.train.num_edges
+    return {
+        "hidden_channels": width if nodes < NARROW_FROM else 64,
+        "sparse": nodes >= SPARSE_FROM and device.type == "cpu" or nodes >= NARROW_FROM,
+        "epochs": _epochs(graph, epochs, 300),
+        "batch_size": 128 if triples < 10_000 else 256 if triples < 100_000 else 512,
+        "negatives": None if nodes < 1_000 else 256 if nodes < SAMPLED_FROM else 512,
+    }
+
+
+def _cope(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
+    recipe = _shallow(graph, 400 if best else 200, 80 if best else 40, device)
+    return recipe | {
+        "loop_bias": True,
+        "activation": "none",
+        "dropout": 0.2,
+        "regularization": 0.1,
+        "lr": 3e-3,
+    }
+
+
+def _bilinear(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
+    recipe = _shallow(graph, 512 if best else 256, 40 if best else 25, device)
+    return recipe | {"lr": 1e-2, "regularization": 0.01, "precision": _fast_precision(device)}
+
+
+def _transe(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
+    recipe = _shallow(graph, 512 if best else 256, 60 if best else 25, device)
+    return recipe | {"p_norm": 2, "lr": 1e-2, "logit_scale": 20}
+
+
+def _rotate(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
+    recipe = _shallow(graph, 256 if best else 128, 60 if best else 25, device)
+    return recipe | {"lr": 1e-2, "logit_scale": 3, "regularization": 0.01}
+
+
+def _riq_kgc(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
+    return {}
+
+
+def _paths(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
+    return {}
+
+
+def _custom(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
+    recipe = _shallow(graph, 0, 100 if best else 50, device)
+    return {"lr": 1e-2} | {name: recipe[name] for name in ("epochs", "batch_size", "negatives")}
+
+
+def _fast_precision(device: torch.device) -> str:
+    return "bfloat16" if has_bfloat16(device) else "float32"
+
+
+RECIPES = {
+    "cope": _cope,
+    "coee": _cope,
+    "riq-kgc": _riq_kgc,
+    "transe": _transe,
+    "distmult": _bilinear,
+    "complex": _bilinear,
+    "rotate": _rotate,
+    "paths": _paths,
+}
+
+
+def recipe(name: str | None, graph: KnowledgeGraph, preset: str, device: torch.device) -> dict[str, Any]:
+    """Returns a preset's settings and model arguments together. ``None`` names a user's own class."""
+    if preset not in PRESETS:
+        raise ValueError(f"Unknown preset {preset!r}: use {', '.join(PRESETS)}.")
+    if preset == "paper":
+        return papers.recipe(name, graph)
+    return RECIPES.get(name or "", _custom)(graph, preset == "best", device)
+
+
+def check_names(given: Mapping[str, Any], allowed: list[str]) -> None:
+    for key in given.keys() - allowed:
+        close = difflib.get_close_matches(key, allowed, 1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"The settings are: {', '.join(allowed)}."
+        raise ValueError(f"Unknown setting {key!r}. {hint}")
+
+
+def make_plan(name: str, values: Mapping[str, Any], preset: str, graph: KnowledgeGraph) -> Plan:
+    """Sorts flat values into a plan, and notes where it departs from the model's paper."""
+    settings = {key: value for key, value in values.items() if key in SETTING_NAMES}
+    epochs = settings.get("epochs")
+    settings.setdefault("validate_every", max(1, epochs // 10) if isinstance(epochs, int) else 1)
+    arguments = {key: value for key, value in values.items() if key not in SETTING_NAMES}
+    plan = Plan(name, arguments, Settings(**settings), preset)
+    plan.departures = papers.departures(plan, graph)
+    return plan
+
+
+def allowed_names(name: str) -> list[str]:
+    if name not in MODELS:
+        raise ValueError(f"Unknown model {name!r}: use {', '.join(MODELS)} or blend.")
+    return [*SETTING_NAMES, *argument_names(name)]
