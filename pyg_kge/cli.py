@@ -85,6 +85,12 @@ def _settings(pairs: list[str] | None, **named: Any) -> dict[str, Any]:
     return settings | {name: value for name, value in named.items() if value is not None}
 
 
+def _together(options: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    for name in options.keys() & settings:
+        raise ValueError(f"Unknown setting {name!r}. It is one of the command's own options.")
+    return options | settings
+
+
 def _default_folder(stem: str, resume: bool) -> Path:
     """Returns the first free folder of a numbered series, or to resume, the last taken."""
     latest = None
@@ -179,9 +185,10 @@ def train(
             *["The example graph is synthetic."] * (graph.name == "example"),
             error=as_json,
         )
-    choices = {"device": device, "resume": resume, "overwrite": overwrite, "minutes": minutes, "test": test}
+    choices = {"graph": graph, "out": out, "device": device, "start_from": start_from, "progress": True}
+    choices |= {"resume": resume, "overwrite": overwrite, "minutes": minutes, "test": test}
     try:
-        run = kge.fit(graph=graph, out=out, start_from=start_from, progress=True, **choices | given)
+        run = kge.fit(**_together(choices, given))
     except KeyboardInterrupt:
         printing.say(f"Interrupted. To continue, repeat the command with: --out {out} --resume", error=True)
         raise SystemExit(130) from None
@@ -363,7 +370,7 @@ def tune(
     """Search for settings on validation, and print them as JSON."""
     graph = _graph(data, _reading(columns, header, separator, encoding), holdout, split_seed)
     choices = {"out": out, "minutes": minutes, "preset": preset or "default", "device": device}
-    printing.as_json(kge.tune(model or "cope", graph, **choices | _settings(pairs)))
+    printing.as_json(kge.tune(model or "cope", graph, **_together(choices, _settings(pairs))))
     printing.say(f"To use these, add to `pyg-kge train`: --settings {out / 'best.json'}", error=True)
 
 

@@ -57,8 +57,8 @@ def table(frame: pd.DataFrame) -> None:
         say(line, *(_evidence(frame["evidence"].iloc[place]) if "evidence" in frame else ()))
 
 
-def _evidence(terms: list[dict[str, Any]]) -> list[str]:
-    lines = []
+def _evidence(evidence: list[dict[str, Any]]) -> list[str]:
+    lines, terms = [], [term for term in evidence if term["paths"]]
     for term in terms[:EXPLAINED_RULES]:
         paths = [" & ".join(f"({', '.join(fact)})" for fact in path) for path in term["paths"][:EXPLAINED_PATHS]]
         if more := len(term["paths"]) - len(paths):
@@ -66,7 +66,8 @@ def _evidence(terms: list[dict[str, Any]]) -> list[str]:
         lines += [f"    {term['weight']:+7.3f}  {paths[0]}", *(" " * 13 + path for path in paths[1:])]
     if rest := terms[EXPLAINED_RULES:]:
         lines.append(f"    {sum(term['weight'] for term in rest):+7.3f}  from {len(rest):,} other kind(s) of path")
-    return lines or ["    no path supports this"]
+    popularity = sum(term["weight"] for term in evidence if not term["paths"])
+    return [*(lines or ["    no path supports this"]), f"    {popularity:+7.3f}  from how often it answers this relation"]
 
 
 def metrics(splits: dict[str, dict[str, Any] | None], title: str = "split") -> None:

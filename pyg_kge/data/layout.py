@@ -105,6 +105,8 @@ def _find_separator(where: str, lines: list[str], options: ReadOptions) -> str:
         if any(_is_header(split_line(line, separator), options) for line in lines[:TITLE_LINES]):
             return separator
     lines = [line for line in lines if not line.lstrip().startswith("#")] or lines
+    if lines and len(names := split_line(lines[0], " ")) == 3 and _is_header(names, options):
+        return " "
     widths = {mark: [len(split_line(line, mark)) for line in lines] for mark in (*DELIMITERS, " ")}
     wide = {mark: sum(width >= 3 for width in widths[mark]) for mark in DELIMITERS}
     if 2 * wide["\t"] >= len(lines):
@@ -169,5 +171,6 @@ def find_layout(where: str, lines: list[tuple[int, str]], options: ReadOptions) 
     names = [f"{place + 1}: {cell}" for place, cell in enumerate((start[1] + [""] * width)[:width])]
     columns = choose_columns(where, names, options.columns, filled)
     # Rows that begin with '#' may be triples too, so reading starts just after the last title.
-    first_line = max((number for number, _ in data if number < start[0]), default=0) + 1
+    titles = [number for number, _ in data if number < start[0]]
+    first_line = next(number for number, _ in rows if number > max(titles, default=0))
     return Layout(separator, first_line, width, columns, None, options.columns is None, notes)

@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from .cells import MAX_BYTES, read_lines, split_lines
-from .layout import ROLES, Layout, ReadOptions, choose_columns, find_layout, unused_note
+from .layout import ROLES, TITLE_LINES, Layout, ReadOptions, choose_columns, find_layout, unused_note
 
 MAX_TRIPLES = 100_000_000
 SAMPLE_LINES = 200
+# Lines that are not blank, and those that are no plain comment either.
+_SAMPLED = r"\S", r"^\s*([^#\s]|#\S)"
 _NODE = r"<[^<>\s]*>|_:[^\s<]*[^\s<.]"
 _LITERAL = r'"(?:[^"\\]|\\.)*"(?:@[\w-]+|\^\^<[^<>\s]*>)?'
 _STATEMENT = rf"^\s*(?P<head>{_NODE})\s*(?P<relation><[^<>\s]*>)\s*(?P<tail>{_NODE}|{_LITERAL})\s*\.\s*(?:#.*)?$"
@@ -69,13 +71,14 @@ def _mask(array: pa.Array) -> np.ndarray:
 def _read_text(path: Path, options: ReadOptions, blanks: bool) -> LabelledTriples:
     where, blocks = str(path), read_lines(path, options.encoding)
     for first in blocks:
-        used = np.flatnonzero(_mask(pc.not_equal(pc.utf8_trim_whitespace(first[1]), "")))[:SAMPLE_LINES]
-        sample = list(zip((used + first[0]).tolist(), first[1].take(used).to_pylist()))
-        lead = next((line for _, line in sample if not line.lstrip().startswith("#")), "")
-        if lead or any(len(line.split()) > 1 and line[:2] != "# " for _, line in sample):
+        written, content = (np.flatnonzero(_mask(pc.match_substring_regex(first[1][:2**16], p))) for p in _SAMPLED)
+        if len(content) or len(first[1]) > 2**16:
             break
     else:
         return LabelledTriples(where, _collect(where, []))
+    used = np.union1d(written[:TITLE_LINES], content[:SAMPLE_LINES])
+    sample = list(zip((used + first[0]).tolist(), first[1].take(used).to_pylist()))
+    lead = next((line for _, line in sample if not line.lstrip().startswith("#")), "")
     if re.match(_STATEMENT, lead) or ".nt" in path.suffixes:
         return _read_ntriples(where, chain([first], blocks))
     layout = find_layout(where, sample, options)

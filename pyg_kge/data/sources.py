@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .layout import ReadOptions
 from .reading import LabelledTriples, read_triples
-from .triples import Triples, concatenate
+from .triples import Triples, concatenate, select
 
 STEMS = {"train": ("train", "training"), "valid": ("valid", "validation", "val", "dev"), "test": ("test",)}
 
@@ -60,24 +60,19 @@ def _encode(columns: list[pa.ChunkedArray]) -> tuple[list[str], list[Tensor]]:
     return labels.take(order).to_pylist(), list(torch.from_numpy(index).split([len(c) for c in columns]))
 
 
-def _refuse_doubtful_header(parts: dict[str, LabelledTriples], triples: dict[str, Triples]) -> None:
-    doubtful = [s for s, part in parts.items() if part.layout and not part.layout.header and len(part.table)]
-    if not doubtful:
+def _refuse_doubtful_header(part: LabelledTriples, triples: dict[str, Triples]) -> None:
+    """Judges the training file's first row by all the other rows. The other files may begin with it too."""
+    rest = concatenate(*(select(own, slice(1, None)) for own in triples.values()))
+    if not part.layout or part.layout.header or len(rest[0]) < 4:
         return
-    rest = concatenate(*((h[1:], r[1:], t[1:]) if s in doubtful else (h, r, t) for s, (h, r, t) in triples.items()))
-    if len(rest[0]) < 4:
-        return
-    recurs = [int((column.bincount() == 1).sum()) <= len(column) / 10 for column in rest]
-    for split in doubtful:
-        head, rel, tail = (column[0] for column in triples[split])
-        seen = (rest[1] == rel).any() or any((rest[i] == end).any() for i in (0, 2) for end in (head, tail))
-        part = parts[split]
-        if part.layout and any(recurs) and not seen:
-            row = list(part.table.slice(0, 1).to_pylist()[0].values())
-            raise ValueError(
-                f"{part.where}: line {part.layout.first_line} may be a header: {row}. Its relation occurs "
-                "nowhere else, while other labels recur often. Pass --header or --no-header."
-            )
+    head, rel, tail = select(triples["train"], slice(1))
+    seen = (rest[1] == rel).any() or any((rest[i] == end).any() for i in (0, 2) for end in (head, tail))
+    if not seen and any((column.bincount() == 1).sum() <= len(column) / 10 for column in rest):
+        row = list(part.table.slice(0, 1).to_pylist()[0].values())
+        raise ValueError(
+            f"{part.where}: line {part.layout.first_line} may be a header: {row}. Its relation occurs "
+            "nowhere else, while other labels recur often. Pass --header or --no-header."
+        )
 
 
 def _refuse_doubtful_order(part: LabelledTriples) -> None:
@@ -107,6 +102,6 @@ def read_source(
     relations, rels = _encode([table["relation"] for table in tables])
     triples = dict(zip(parts, zip(ends[::2], rels, ends[1::2])))
     if options.header is None:
-        _refuse_doubtful_header(parts, triples)
+        _refuse_doubtful_header(parts["train"], triples)
     _refuse_doubtful_order(parts["train"])
     return entities, relations, triples, [note for part in parts.values() for note in part.notes]

@@ -9,7 +9,7 @@ from torch.nn import Parameter
 from torch_geometric.utils import scatter
 
 from ..data.adjacency import Adjacency
-from ..data.triples import expand_ranges, scramble
+from ..data.triples import contains, expand_ranges, invert, scramble
 from .base import Candidates, Evidence, Query, QueryModel
 from .kernels import launch
 from .kernels.walks import MAX_STEPS, walk
@@ -39,6 +39,9 @@ class Paths(QueryModel):
     .. math::
         w_0 + w_1 \log n + w_2 \sqrt{p}
 
+    A tail that answers the relation :math:`m > 0` times in training adds :math:`v_0 + v_1 \log m`, so that
+    the rules need not stand in for popularity.
+
     Args:
         edge_index, edge_type: The training triples, and no others.
         max_length: 1 to 3. By default 3 on a sparse graph, and otherwise 2.
@@ -48,6 +51,9 @@ class Paths(QueryModel):
     """
 
     rules: Tensor
+    # A run is an entity's edges of one relation.
+    run_keys: Tensor
+    run_sizes: Tensor
     run_stop: Tensor
 
     def __init__(
@@ -69,7 +75,9 @@ class Paths(QueryModel):
             raise ValueError("The path model is limited to 27,000 relations.")
         self.adjacency = adjacency = Adjacency(edge_index, edge_type, num_nodes, num_relations, False, hide_pairs)
         source, neighbor = torch.repeat_interleave(adjacency.start.diff()), adjacency.neighbor.long()
-        sizes = (source * 2 * num_relations + adjacency.rel).unique_consecutive(return_counts=True)[1]
+        keys, sizes = (source * 2 * num_relations + adjacency.rel).unique_consecutive(return_counts=True)
+        self.register_buffer("run_keys", keys, persistent=False)
+        self.register_buffer("run_sizes", sizes, persistent=False)
         self.register_buffer("run_stop", sizes.cumsum(0).repeat_interleave(sizes), persistent=False)
         if max_length is None:
             walks = adjacency.start.diff().double()
@@ -81,9 +89,11 @@ class Paths(QueryModel):
         if saved is None:
             self.rules = self._mine(source, adjacency.rel.long(), neighbor)
         self.weight = Parameter(torch.zeros(3, len(self.rules)))
+        self.prior = Parameter(torch.zeros(2, 2 * num_relations))
 
     def reset_parameters(self) -> None:
         torch.nn.init.zeros_(self.weight)
+        torch.nn.init.zeros_(self.prior)
 
     def _mine(self, source: Tensor, rel: Tensor, target: Tensor) -> Tensor:
         """Returns the rules that join enough of a sample of the training triples."""
@@ -134,23 +144,48 @@ class Paths(QueryModel):
         present, by_count, by_chance = (weights.gather(0, matches.rule) for weights in self.weight)
         return present + by_count * matches.paths.log() + by_chance * matches.chance.sqrt()
 
+    def _popularity(self, rel: Tensor, count: Tensor) -> Tensor:
+        present, by_count = (weights.gather(0, rel) for weights in self.prior)
+        return (count > 0) * (present + by_count * count.clamp(min=1).log())
+
+    def _own_popularity(self, rel: Tensor, tail: Tensor, less: int = 0) -> Tensor:
+        keys = tail * 2 * self.num_relations + invert(tail, rel, tail, self.num_relations)[1]
+        run = torch.searchsorted(self.run_keys, keys).clamp_(max=len(self.run_keys) - 1)
+        return self._popularity(rel, self.run_sizes[run] * (self.run_keys[run] == keys) - less)
+
+    def _popularities(self, query: Query, wanted: Tensor, column: Tensor) -> Tensor:
+        span = 2 * self.num_relations
+        owner, run = expand_ranges(*torch.searchsorted(self.run_keys, torch.stack([wanted, wanted + 1]) * span))
+        rel = invert(owner, self.run_keys[run] % span, owner, self.num_relations)[1]
+        distinct, slot = query.rel.unique(return_inverse=True)
+        asked = contains(distinct, rel)
+        place = torch.searchsorted(distinct, rel[asked]), owner[asked]
+        table = self.prior.new_zeros(len(distinct), len(wanted))
+        scores = table.index_put_(place, self._popularity(rel[asked], self.run_sizes[run[asked]])).index_select(0, slot)
+        if (target := query.extra) is not None:  # A training query does not count itself.
+            row = (column[target] >= 0).nonzero()[:, 0]
+            scores[row, column[target[row]]] = self._own_popularity(query.rel[row], target[row], less=1)
+        return scores
+
     def encode(self, head: Tensor, rel: Tensor, target: Tensor | None = None) -> Query:
         return Query(head, rel, head, head, target)
 
     def score(self, query: Query, candidates: Candidates = slice(None)) -> Tensor:
-        column, only, slot = query.head.new_full((self.num_nodes,), -1), None, None
+        head, rel, target = query.head, query.rel, query.extra
+        if isinstance(candidates, Tensor) and candidates.shape == (len(head), 1) and target is None:
+            matches = self._match(head, rel, None, head.new_zeros(self.num_nodes), candidates[:, 0])
+            own = self._own_popularity(rel, candidates[:, 0])
+            return own.scatter_add(0, matches.row, self._contributions(matches))[:, None]
         if isinstance(candidates, slice):
-            wanted = torch.arange(*candidates.indices(self.num_nodes), device=column.device)
-        elif candidates.shape == (len(query.head), 1):
-            wanted, only = candidates.new_zeros(1), candidates[:, 0]
-            column.zero_()
+            wanted, slot = torch.arange(*candidates.indices(self.num_nodes), device=head.device), None
         else:
             wanted, slot = candidates.unique(return_inverse=True)
-        column[wanted] = torch.arange(len(wanted), device=column.device)
-        matches = self._match(query.head, query.rel, query.extra, column, only)
-        scores = self.weight.new_zeros(len(query.head) * len(wanted))
+        column = head.new_full((self.num_nodes,), -1)
+        column[wanted] = torch.arange(len(wanted), device=head.device)
+        matches = self._match(head, rel, target, column)
+        scores = self._popularities(query, wanted, column).flatten()
         scores.scatter_add_(0, matches.row * len(wanted) + matches.column, self._contributions(matches))
-        scores = scores.view(len(query.head), len(wanted))
+        scores = scores.view(len(head), len(wanted))
         return scores if slot is None else scores.gather(1, slot.expand(len(scores), -1))
 
     def penalty(self, query: Query) -> Tensor:
@@ -165,7 +200,7 @@ class Paths(QueryModel):
         for entry, *edges in trail[trail[:, 0] >= 0].tolist():
             steps = [(int(self.adjacency.rel[edge]), int(self.adjacency.neighbor[edge])) for edge in edges if edge >= 0]
             evidence[entry].paths.append(steps)
-        return evidence
+        return [*evidence, Evidence(float(self._own_popularity(relation, end)), [])]
 
     def entity_embeddings(self) -> Tensor:
         raise ValueError("The path model has no embeddings.")

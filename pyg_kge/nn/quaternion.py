@@ -1,7 +1,6 @@
 """Quaternions, stored as four consecutive blocks of the last dimension."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -18,4 +17,5 @@ def hamilton(p: Tensor, q: Tensor) -> Tensor:
 
 def normalize(q: Tensor) -> Tensor:
     """Scales each quaternion to length 1, so that multiplying by it is a pure rotation."""
-    return F.normalize(q.unflatten(-1, (4, -1)), dim=-2).flatten(-2)
+    parts = q.unflatten(-1, (4, -1))
+    return (parts * ((parts * parts).sum(-2, keepdim=True) + 1e-24).rsqrt()).flatten(-2)

@@ -64,6 +64,8 @@ class RiQKGC(QueryModel):
         source_noise: Sequence[float] = (0.5, 0.0, 0.0),
         recovery_weight: float = 0.8,
         normalize: bool = False,
+        loop_bias: bool = False,
+        shortcut: bool = False,
         ablation: str | None = None,
         sampler: str = "powers",
         hide_pairs: bool | None = None,
@@ -107,6 +109,8 @@ class RiQKGC(QueryModel):
         self.pair_types = Parameter(torch.empty(3, hidden_channels))
         self.decoder_types = Parameter(torch.empty(6, hidden_channels))
         self.mask_token = Parameter(torch.empty(hidden_channels))
+        self.loop_bias = Parameter(torch.empty(2 * num_relations)) if loop_bias else None
+        self.shortcut = Parameter(torch.empty(2 * num_relations, hidden_channels)) if shortcut else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -167,7 +171,7 @@ class RiQKGC(QueryModel):
             self._memo["pairs_used"] += len(new)
         return table.index_select(0, place[pair])
 
-    def _noisy_source(self, head: Tensor) -> tuple[Tensor, Tensor]:
+    def noisy_source(self, head: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the source as :math:`T_n` sees it, and which rows must recover it."""
         masked, replaced, kept = self.source_noise
         draw = torch.rand(len(head), device=head.device)
@@ -195,22 +199,33 @@ class RiQKGC(QueryModel):
         packed = tokens.index_select(0, owner.argsort(stable=True))
         return self.decoder(packed, 2, F.pad(lengths.cumsum(0), (1, 0)), int(lengths.max()))
 
+    def _output(self, flag: Tensor, entity: Tensor, rel: Tensor) -> Tensor:
+        vector = apply(self.output, flag)
+        if self.shortcut is None:
+            return vector
+        return vector + quaternion.hamilton(entity, 25 * self.shortcut.index_select(0, rel))
+
     def encode(self, head: Tensor, rel: Tensor, target: Tensor | None = None) -> Query:
         entity = self.node_emb(head)
         if target is not None:
-            shown, recover = self._noisy_source(head) if self.training else (head, None)
+            shown, recover = self.noisy_source(head) if self.training else (head, None)
             flag, source = self._decode(entity, head, shown, rel, target).unbind(1)
-            return Query(head, rel, entity, apply(self.output, flag), (source, recover))
+            return Query(head, rel, entity, self._output(flag, entity, rel), (source, recover))
         # PyG's `test` repeats one query for every candidate.
         distinct, slot = (head * 2 * self.num_relations + rel).unique(return_inverse=True)
         flags = [entity[:0]]
         for keys in distinct.split(_QUERIES_A_PASS) if len(head) else ():
             source, relation = keys // (2 * self.num_relations), keys % (2 * self.num_relations)
             flags.append(self._decode(self.node_emb(source), source, source, relation, None)[:, 0])
-        return Query(head, rel, entity, apply(self.output, torch.cat(flags)).index_select(0, slot))
+        return Query(head, rel, entity, self._output(torch.cat(flags).index_select(0, slot), entity, rel))
 
     def score(self, query: Query, candidates: Candidates = slice(None)) -> Tensor:
-        return inner(query.vector, dropout(rows(self.node_emb, candidates), self.embedding_dropout, self.training))
+        scores = inner(query.vector, dropout(rows(self.node_emb, candidates), self.embedding_dropout, self.training))
+        if self.loop_bias is None:
+            return scores
+        if isinstance(candidates, slice):
+            candidates = torch.arange(*candidates.indices(self.num_nodes), device=scores.device)
+        return scores + (candidates == query.head[:, None]) * 10 * self.loop_bias.gather(0, query.rel)[:, None].to(scores.dtype)
 
     def query_loss(self, query: Query, target: Tensor) -> Tensor:
         source, recover = query.extra

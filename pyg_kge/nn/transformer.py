@@ -5,13 +5,36 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import LayerNorm, Linear, Module, ModuleList
 
-from .kernels.attention import attend
+from ..data.triples import expand_ranges
 from .kernels.dropout import dropout
 from .kernels.product import linear
 
 
 def apply(layer: Linear, x: Tensor) -> Tensor:
     return linear(x, layer.weight, layer.bias)
+
+
+def _pad(tokens: Tensor, start: Tensor, length: int) -> tuple[Tensor, Tensor | None]:
+    """Returns ``[S, length, ...]``, and each token's place in it unless nothing was added."""
+    count = len(start) - 1
+    if len(tokens) == count * length:
+        return tokens.unflatten(0, (count, length)), None
+    corner = torch.arange(count, device=start.device) * length
+    place = expand_ranges(corner, corner + start.diff(), len(tokens))[1]
+    padded = tokens.new_zeros(count * length, *tokens.shape[1:]).index_copy_(0, place, tokens)
+    return padded.unflatten(0, (count, length)), place
+
+
+def attend(q: Tensor, kv: Tensor, q_start: Tensor, kv_start: Tensor, lengths: tuple[int, int]) -> Tensor:
+    """Lets the queries ``q [T, heads, c]`` of each sequence attend to its keys and values ``kv [T', 2, heads, c]``.
+
+    Sequence ``s`` is ``start[s]:start[s + 1]`` in each; ``lengths`` bounds the two.
+    """
+    (queries, place), (pairs, padded) = _pad(q, q_start, lengths[0]), _pad(kv, kv_start, lengths[1])
+    mask = None if padded is None else torch.arange(lengths[1], device=q.device) < kv_start.diff()[:, None, None, None]
+    heads_first = (x.transpose(1, 2) for x in (queries, *pairs.unbind(2)))
+    out = F.scaled_dot_product_attention(*heads_first, attn_mask=mask).transpose(1, 2).flatten(0, 1)
+    return out if place is None else out.index_select(0, place)
 
 
 class PackedLayer(Module):

@@ -10,27 +10,27 @@ from ..data.triples import Triples, invert, select, sorted_unique
 _CHUNK = 2**20
 
 
-def _chunks(graph: KnowledgeGraph) -> list[Triples]:
+def _chunks(graph: KnowledgeGraph, splits: tuple[str, ...]) -> list[Triples]:
     return [
         select(triples, slice(start, start + _CHUNK))
-        for triples in map(graph.triples, SPLITS)
+        for triples in map(graph.triples, splits)
         for start in range(0, len(triples[0]), _CHUNK)
     ]
 
 
 class KnownAnswers:
-    """The answers to tail queries, inverse ones included, over all splits.
+    """The answers to tail queries, inverse ones included.
 
     Given ``sources``, it keeps only queries about those entities, which a few queries on a large graph need.
     """
 
-    def __init__(self, graph: KnowledgeGraph, sources: Tensor | None = None) -> None:
+    def __init__(self, graph: KnowledgeGraph, sources: Tensor | None = None, splits: tuple[str, ...] = SPLITS) -> None:
         self.graph = graph
         wanted = torch.full((graph.num_nodes,), sources is None, device="cpu")
         if sources is not None:
             wanted[sources.cpu()] = True
         parts = []
-        for chunk in _chunks(graph):
+        for chunk in _chunks(graph, splits):
             for triples in (chunk, invert(*chunk, graph.num_relations)):
                 parts.append(graph.keys(triples).masked_select(wanted[triples[0]]))
         self.keys = sorted_unique(torch.cat(parts))

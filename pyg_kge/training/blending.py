@@ -22,7 +22,9 @@ from .settings import Plan, Settings
 RIVALS = 48
 MOST_TRIPLES = 20_000
 # How strongly a relation's weights are pulled towards the common ones, in queries' worth.
-SHRINKAGE = 3.0
+SHRINKAGE = 0.3
+# The sum of the weights on standardised scores: the higher, the closer the smoothed MRR is to the true one.
+SHARPNESS = 20.0
 
 
 def _margins(model: Blend, graph: KnowledgeGraph) -> tuple[Tensor, Tensor, Tensor]:
@@ -30,7 +32,8 @@ def _margins(model: Blend, graph: KnowledgeGraph) -> tuple[Tensor, Tensor, Tenso
     valid, device = graph.triples("valid"), device_of(model)
     queries = with_inverses(*select(valid, scramble(*valid).argsort()[:MOST_TRIPLES]), graph.num_relations)
     source, rel, answer = select(queries, queries[1].argsort(stable=True))
-    known, margins = KnownAnswers(graph, source), []
+    # Test facts are not filtered out here: not even that much of them may shape the weights.
+    known, margins = KnownAnswers(graph, source, ("train", "valid")), []
     with model.frozen():
         found = [top_answers(p, source, rel, RIVALS, known, None) for p in model.parts if isinstance(p, QueryModel)]
         scores, rivals = (torch.cat(pieces, 1) for pieces in zip(*found))
@@ -59,15 +62,12 @@ def fit_weights(margins: Tensor, counts: Tensor, rel: Tensor, num_relations: int
     def loss() -> Tensor:
         optimizer.zero_grad()
         ahead = (weights().index_select(0, rel)[:, None] @ margins)[:, 0].sigmoid()
-        value = SHRINKAGE * own.square().sum() / 10 - (1 / (1 + (ahead * counts).sum(1))).sum()
+        value = SHRINKAGE * own.square().sum() - (1 / (1 + (ahead * counts).sum(1))).sum()
         value.backward()
         return value
 
     optimizer.step(loss)
     return weights().detach() / spread
-
-
-SHARPNESS = 10.0
 
 
 def blend_in(session: Session, runs: Sequence[Run]) -> Run:

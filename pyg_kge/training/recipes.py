@@ -68,11 +68,37 @@ def _rotate(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str
 
 
 def _riq_kgc(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
-    return {}
+    shallow = _shallow(graph, 0, 0, device)
+    if device.type == "cuda" and graph.num_nodes < NARROW_FROM:
+        shorter = {} if best else {"epochs": _epochs(graph, 100, 300), "fine_tune_epochs": 0}
+        return papers.recipe("riq-kgc", graph) | {"precision": _fast_precision(device)} | shorter
+    return {
+        "hidden_channels": 64,
+        "layers": [1, 1, 1],
+        "heads": 4,
+        "num_neighbors": 4,
+        "neighbor_dropout": 0.5,
+        "hop_sizes": [10, 25, 60],
+        "normalize": True,
+        "embedding_dropout": 0.1,
+        "epochs": _epochs(graph, 120 if best else 50, 100),
+        "batch_size": shallow["batch_size"],
+        "negatives": shallow["negatives"],
+        "lr": 1e-2,
+        "warmup": 0.1,
+        "weight_decay": 0.1,
+        "clip": 1.0,
+    }
 
 
 def _paths(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
-    return {}
+    return {
+        "epochs": _epochs(graph, 6 if best else 3, 30),
+        "batch_size": 128 if graph.train.num_edges < 50_000 else 256,
+        "negatives": None if graph.num_nodes < SAMPLED_FROM else 2048,
+        "lr": 0.05,
+        "regularization": 1.0,
+    }
 
 
 def _custom(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
@@ -118,6 +144,9 @@ def make_plan(name: str, values: Mapping[str, Any], preset: str, graph: Knowledg
     epochs = settings.get("epochs")
     settings.setdefault("validate_every", max(1, epochs // 10) if isinstance(epochs, int) else 1)
     arguments = {key: value for key, value in values.items() if key not in SETTING_NAMES}
+    for key, value in arguments.items():
+        if key.endswith("dropout") and not (isinstance(value, int | float) and 0 <= value < 1):
+            raise ValueError(f"{key} must be a number from 0 to below 1, not {value!r}.")
     plan = Plan(name, arguments, Settings(**settings), preset)
     plan.departures = papers.departures(plan, graph)
     return plan

@@ -19,7 +19,7 @@ from torch import Tensor
 from .. import poincare
 from . import REORDER, applies, jit, launch
 
-# Terms this many times their sum leave float32 fewer than four digits.
+# Terms this many times their sum leave float32 about three digits.
 CANCELLATION = np.float32(1024)
 ZERO, ONE, TWO = np.float32(0), np.float32(1), np.float32(2)
 COLUMNS = 512

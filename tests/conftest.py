@@ -1,0 +1,66 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from pyg_kge import KnowledgeGraph, datasets, fit
+
+ROOT = Path(__file__).parent.parent
+INPUTS = ROOT / "tests" / "inputs"
+TINY_RIQ = {"layers": [1, 1, 2], "heads": 2, "num_neighbors": 4, "hop_sizes": [4, 6, 8]}
+NAMES = ["cope", "coee", "riq-kgc", "transe", "distmult", "complex", "rotate", "paths"]
+
+# Tests run side by side, and their tensors are small.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def example():
+    return datasets.load("example")
+
+
+@pytest.fixture(scope="session")
+def cope_run(example, tmp_path_factory):
+    return fit("cope", example, out=tmp_path_factory.mktemp("cope"), epochs=30, hidden_channels=32, lr=0.02)
+
+
+@pytest.fixture(scope="session")
+def umls():
+    pykeen = pytest.importorskip("pykeen")
+    folder = Path(pykeen.__file__).parent / "datasets" / "umls"
+    return KnowledgeGraph.read(folder)
+
+
+def small(name):
+    """Settings that make a named model train in a moment."""
+    if name == "paths":
+        return {}
+    return {"hidden_channels": 16, **(TINY_RIQ if name == "riq-kgc" else {})}
+
+
+def make_graph(num_nodes, num_relations, **splits):
+    triples = {name: tuple(torch.tensor(rows).T.contiguous()) for name, rows in splits.items()}
+    return KnowledgeGraph.from_triples([f"e{i}" for i in range(num_nodes)], [f"r{i}" for i in range(num_relations)], triples)
+
+
+def facts(graph, *splits):
+    return set(map(tuple, graph.frame(graph.triples(*splits)).to_numpy()))
+
+
+def same_weights(first, second):
+    a, b = first.state_dict(), second.state_dict()
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
