@@ -68,7 +68,9 @@ class PlainRiQ(nn.Module):
             return [hamilton(e_s, e_r)]
         tokens = [torch.zeros_like(e_s), torch.zeros_like(e_s), e_s, e_r]
         if packed.ablation is None:
-            hops = (x.split(packed.neighborhoods.hop_sizes, 1) for x in packed.neighborhoods.far_hops(head, rel, target))
+            hops = (
+                x.split(packed.neighborhoods.hop_sizes, 1) for x in packed.neighborhoods.far_hops(head, rel, target)
+            )
             for entity, live in zip(*hops):
                 total = (self.node_emb(entity.clamp(min=0)) * live[..., None]).sum(1)
                 tokens.append(total / live.sum(1, keepdim=True).clamp(min=1))

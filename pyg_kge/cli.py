@@ -185,7 +185,7 @@ def train(
             *["The example graph is synthetic."] * (graph.name == "example"),
             error=as_json,
         )
-    choices = {"graph": graph, "out": out, "device": device, "start_from": start_from, "progress": True}
+    choices: dict[str, Any] = {"graph": graph, "out": out, "device": device, "start_from": start_from, "progress": True}
     choices |= {"resume": resume, "overwrite": overwrite, "minutes": minutes, "test": test}
     try:
         run = kge.fit(**_together(choices, given))

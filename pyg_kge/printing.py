@@ -67,7 +67,10 @@ def _evidence(evidence: list[dict[str, Any]]) -> list[str]:
     if rest := terms[EXPLAINED_RULES:]:
         lines.append(f"    {sum(term['weight'] for term in rest):+7.3f}  from {len(rest):,} other kind(s) of path")
     popularity = sum(term["weight"] for term in evidence if not term["paths"])
-    return [*(lines or ["    no path supports this"]), f"    {popularity:+7.3f}  from how often it answers this relation"]
+    return [
+        *(lines or ["    no path supports this"]),
+        f"    {popularity:+7.3f}  from how often it answers this relation",
+    ]
 
 
 def metrics(splits: dict[str, dict[str, Any] | None], title: str = "split") -> None:

@@ -49,7 +49,9 @@ def small(name):
 
 def make_graph(num_nodes, num_relations, **splits):
     triples = {name: tuple(torch.tensor(rows).T.contiguous()) for name, rows in splits.items()}
-    return KnowledgeGraph.from_triples([f"e{i}" for i in range(num_nodes)], [f"r{i}" for i in range(num_relations)], triples)
+    return KnowledgeGraph.from_triples(
+        [f"e{i}" for i in range(num_nodes)], [f"r{i}" for i in range(num_relations)], triples
+    )
 
 
 def facts(graph, *splits):

@@ -55,7 +55,9 @@ def test_labels_stay_text_in_terminals_and_spreadsheets(command, tmp_path):
 
 def test_settings_reach_the_run(command, tmp_path):
     (tmp_path / "s.json").write_text('{"model": "coee", "lr": 0.5, "epochs": 9}')
-    pairs = [part for pair in ("activation=none", "gates=true", "negatives=null", "dropout=.25") for part in ("--set", pair)]
+    pairs = [
+        part for pair in ("activation=none", "gates=true", "negatives=null", "dropout=.25") for part in ("--set", pair)
+    ]
     command("train", INPUTS / "unknown-header.csv", "--header", "--settings", "s.json", *SMALL, *pairs, "--out", "run")
     run = load("run")
     wanted = {"lr": 0.5, "epochs": 2, "activation": "none", "gates": True, "negatives": None, "dropout": 0.25}

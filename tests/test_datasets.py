@@ -43,7 +43,9 @@ def test_a_download_is_cached_and_the_cache_is_only_read(server, tmp_path, monke
     assert server.requests == 3 and before == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
 
 
-@pytest.mark.parametrize(("body", "length"), [(CONTENT[:50], len(CONTENT)), (CONTENT[:50], None), (CONTENT.upper(), None)])
+@pytest.mark.parametrize(
+    ("body", "length"), [(CONTENT[:50], len(CONTENT)), (CONTENT[:50], None), (CONTENT.upper(), None)]
+)
 def test_a_bad_download_leaves_nothing_behind(server, tmp_path, body, length):
     server.body, server.length = body, length
     with pytest.raises(OSError, match="Could not fetch toy"):

@@ -52,7 +52,10 @@ def test_ranks_equal_pykeens(umls, levels):
     evaluator = RankBasedEvaluator(clear_on_finalize=False)
     result = evaluator.evaluate(model, test, batch_size=256, additional_filter_triples=[train, valid], use_tqdm=False)
     ours = evaluate(Table(scores), umls)
-    assert ours.ranks.tolist() == np.concatenate(evaluator.ranks["tail", "realistic"] + evaluator.ranks["head", "realistic"]).tolist()
+    assert (
+        ours.ranks.tolist()
+        == np.concatenate(evaluator.ranks["tail", "realistic"] + evaluator.ranks["head", "realistic"]).tolist()
+    )
     assert ours.mrr == pytest.approx(result.get_metric("mrr"))
     assert ours.hits[3] == pytest.approx(result.get_metric("hits@3"))
     assert ours.by_side["head"].mean_rank == pytest.approx(result.get_metric("head.realistic.mean_rank"))
@@ -79,7 +82,9 @@ def test_equal_scores_give_the_middle_rank():
 
 
 @pytest.mark.parametrize("cls", [CoPE, CoEE, kge.ComplEx, kge.RotatE, kge.TransE, kge.DistMult])
-@pytest.mark.parametrize("sizes", [{}, {"batch_size": 1}, {"batch_size": 5, "chunk_size": 33}, {"batch_size": 1, "chunk_size": 67}])
+@pytest.mark.parametrize(
+    "sizes", [{}, {"batch_size": 1}, {"batch_size": 5, "chunk_size": 33}, {"batch_size": 1, "chunk_size": 67}]
+)
 def test_identical_embeddings_tie(cls, sizes):
     model, graph = cls(202, 1, 200), make_graph(202, 1, train=[(0, 0, 0)], test=[(i, 0, 7 * i) for i in range(1, 28)])
     for name, parameter in model.named_parameters():

@@ -47,7 +47,9 @@ def test_row_adam_equals_sparse_adam(shape):
     ours, theirs = (torch.nn.Parameter(start.clone()) for _ in range(2))
     optimizers = RowAdam([ours], lr=0.1), torch.optim.SparseAdam([theirs], lr=0.1)
     for _ in range(5):
-        grad = torch.sparse_coo_tensor(torch.randint(20, (1, 12)), torch.randn(12, *shape[1:]), shape, check_invariants=True)
+        grad = torch.sparse_coo_tensor(
+            torch.randint(20, (1, 12)), torch.randn(12, *shape[1:]), shape, check_invariants=True
+        )
         ours.grad, theirs.grad = grad.clone(), grad.clone()
         for optimizer in optimizers:
             optimizer.step()

@@ -21,6 +21,7 @@ BUILDERS = {
     "cope-m": lambda n, r, edges: nn.CoPE(n, r, 16, "M"),
     "coee": lambda n, r, edges: nn.CoEE(n, r, 16, loop_bias=True),
     "riq-kgc": lambda n, r, edges: nn.RiQKGC(n, r, 16, *edges, **TINY_RIQ),
+    "riq-kgc-extended": lambda n, r, edges: nn.RiQKGC(n, r, 16, *edges, loop_bias=True, shortcut=True, **TINY_RIQ),
     "transe": lambda n, r, edges: nn.TransE(n, r, 18),
     "distmult": lambda n, r, edges: nn.DistMult(n, r, 16),
     "complex": lambda n, r, edges: nn.ComplEx(n, r, 16),
@@ -51,7 +52,13 @@ def test_every_way_of_scoring_agrees(model, example, device):
     def check():
         query = model.encode(head.to(device), rel.to(device))
         cases = [slice(None), slice(10, 30), shared.to(device), own.to(device), own[:, :1].to(device)]
-        wanted = [pointwise, pointwise[:, 10:30], pointwise[:, shared], pointwise.gather(1, own), pointwise.gather(1, own[:, :1])]
+        wanted = [
+            pointwise,
+            pointwise[:, 10:30],
+            pointwise[:, shared],
+            pointwise.gather(1, own),
+            pointwise.gather(1, own[:, :1]),
+        ]
         assert_close([model.score(query, case).cpu() for case in cases], wanted, rtol=1e-4, atol=1e-4)
 
     check()
@@ -111,7 +118,9 @@ def test_a_saved_run_gives_the_same_answers_on_a_cpu(name, device, example, tmp_
     run = fit(name, example, out=tmp_path, epochs=2, device=device, **small(name))
     again = load(tmp_path)
     assert same_weights(copy.deepcopy(run.model).cpu(), again.model) and again.graph == example
-    assert evaluate(again.model, again.graph).mrr == pytest.approx(run.metrics["test"]["mrr"], abs=1e-3 * (device != "cpu"))
+    assert evaluate(again.model, again.graph).mrr == pytest.approx(
+        run.metrics["test"]["mrr"], abs=1e-3 * (device != "cpu")
+    )
     assert len(again.predict("Lisbon", "located_in")) == 10
 
 

@@ -45,7 +45,11 @@ def test_head_prediction_agrees_with_head_evaluation(cope_run, example):
 @pytest.mark.parametrize("candidates", [None, "seen", ["Lisbon", "Porto", "Asia", "Python"]])
 def test_batches_and_blocks_change_nothing(run, candidates, tmp_path, monkeypatch):
     (path := tmp_path / "q.csv").write_text("head,relation,tail\nHue,located_in,?\n,lives_in,Hue\nHue,based_in,\n")
-    queries = [{"head": "Hue", "relation": "located_in"}, {"tail": "Hue", "relation": "lives_in"}, {"head": "Hue", "relation": "based_in"}]
+    queries = [
+        {"head": "Hue", "relation": "located_in"},
+        {"tail": "Hue", "relation": "lives_in"},
+        {"head": "Hue", "relation": "based_in"},
+    ]
     alone = pd.concat([run.predict(**query, k=4, candidates=candidates) for query in queries])
     monkeypatch.setattr(blocks, "CPU_SCORES", 100)
     together = run.predict_many(path, k=4, candidates=candidates)
@@ -161,10 +165,16 @@ def test_a_planted_rule_is_the_top_explanation_and_carries_the_score(planted):
     assert sum(term["weight"] for term in best["evidence"]) == pytest.approx(best["score"], abs=1e-5)
 
     keep = torch.tensor([row != (middle, "r1", tail) for row in rows(graph.frame(graph.triples("train")))])
-    without = type(run.model)(200, 4, graph.train.edge_index[:, keep], graph.train.edge_type[keep], saved=run.model.state_dict())
+    without = type(run.model)(
+        200, 4, graph.train.edge_index[:, keep], graph.train.edge_type[keep], saved=run.model.state_dict()
+    )
     without.weight, without.prior = run.model.weight, run.model.prior
-    lost = sum(term["weight"] for term in best["evidence"] if any([middle, "r1", tail] in path for path in term["paths"]))
-    assert Predictor(without, graph).score([(head, "r2", tail)])["score"][0] == pytest.approx(best["score"] - lost, abs=1e-4)
+    lost = sum(
+        term["weight"] for term in best["evidence"] if any([middle, "r1", tail] in path for path in term["paths"])
+    )
+    assert Predictor(without, graph).score([(head, "r2", tail)])["score"][0] == pytest.approx(
+        best["score"] - lost, abs=1e-4
+    )
     assert lost > best["score"] / 2
 
 
@@ -179,7 +189,9 @@ def test_a_blend_is_an_ordinary_run(planted, tmp_path):
     rest = run.model.weight[6, 0] * parts[0].model(*triples)
     explained = [sum(term["weight"] for term in terms) for terms in found["evidence"]]
     assert (found["score"] - explained).tolist() == pytest.approx(rest.tolist(), abs=1e-4)
-    assert {tuple(f) for terms in found["evidence"] for t in terms for path in t["paths"] for f in path} <= facts(graph, "train")
+    assert {tuple(f) for terms in found["evidence"] for t in terms for path in t["paths"] for f in path} <= facts(
+        graph, "train"
+    )
     with pytest.raises(ValueError, match="--model paths"):
         parts[0].predict("e5", "r2", explain=True)
 
@@ -189,7 +201,9 @@ def test_a_blend_ignores_the_test_split_and_refuses_other_splits(planted):
     swapped = KnowledgeGraph(graph.entities, graph.relations, graph.train, graph.test, graph.valid)
     with pytest.raises(ValueError, match="different graphs or splits"):
         blend([fit("paths", one, epochs=1) for one in (graph, swapped)])
-    untested = KnowledgeGraph.from_triples(graph.entities, graph.relations, {s: graph.triples(s) for s in ("train", "valid")})
+    untested = KnowledgeGraph.from_triples(
+        graph.entities, graph.relations, {s: graph.triples(s) for s in ("train", "valid")}
+    )
     first, second = (blend([fit(name, one, epochs=1) for name in ("distmult", "paths")]) for one in (graph, untested))
     assert torch.equal(first.model.weight, second.model.weight)
 
@@ -199,4 +213,6 @@ def test_the_one_command_blend_resumes(example, tmp_path):
     with pytest.raises(FileExistsError):
         fit("blend", example, out=tmp_path, epochs=2)
     resumed = fit("blend", example, out=tmp_path, epochs=2, resume=True)
-    assert resumed.metrics["test"] == fit("blend", example, epochs=2).metrics["test"] and not (tmp_path / "parts").exists()
+    assert (
+        resumed.metrics["test"] == fit("blend", example, epochs=2).metrics["test"] and not (tmp_path / "parts").exists()
+    )

@@ -123,6 +123,7 @@ def test_other_ways_of_saving_give_the_same_graph(content, saved):
         ('head,relation,tail,note\na,r,b,"one\ntwo, three, four, five"\n', "line 2: a quote is not closed"),
         (text(after=['a,treats,"two', 'lines"']), "line 8.*cannot span lines"),
         ("head,relation,tail\n", "no triples"),
+        (text("\t", before=["codeine treats cough"]), "line 1: 'codeine treats cough' is not three cells"),
         ("head,relation,tail,tail\na,r,b,c\n", "two columns called 'tail'"),
         ("".join(f"e{i},e{i + 1},r{i % 2}\n" for i in range(30)).replace("e0", "e5"), "--columns 1,3,2"),
         (text().encode("utf-16"), "--encoding"),
@@ -161,7 +162,13 @@ def test_gzip_parquet_and_frames(saved, tmp_path):
     frame = pd.DataFrame(ROWS, columns=["Source", "Type", "Target"], index=[5, 3, 1, 9, 8, 7]).iloc[:, ::-1]
     frame.to_parquet(tmp_path / "a.parquet")
     packed = gzip.compress(text().encode())
-    for source in (saved(packed, "a.csv.gz"), tmp_path / "a.parquet", frame, frame.astype("category"), pd.DataFrame(ROWS)):
+    for source in (
+        saved(packed, "a.csv.gz"),
+        tmp_path / "a.parquet",
+        frame,
+        frame.astype("category"),
+        pd.DataFrame(ROWS),
+    ):
         assert facts(read(source)) == CLEAN
     with pytest.raises(ValueError, match="not a whole gzip"):
         read(saved(packed[:-20], "b.csv.gz"))
@@ -248,9 +255,14 @@ def test_hetero_data():
 
 def test_inspect_finds_mirrored_relations():
     pairs = [(f"a{i}", f"b{j}") for i in range(12) for j in range(10)]
-    rows = [row for a, b in pairs for row in ((a, "parent", b), (b, "child", a), (a, "near", f"c{b}"), (f"c{b}", "near", a))]
+    rows = [
+        row for a, b in pairs for row in ((a, "parent", b), (b, "child", a), (a, "near", f"c{b}"), (f"c{b}", "near", a))
+    ]
     found = inspect(read(pd.DataFrame([*rows, rows[0], ("a0", "owns", "a1")])))
     assert (found["entities"], found["relations"], found["triples"], found["duplicates"]) == (32, 4, 481, 1)
     assert found["symmetric"] == ["near"]
-    assert {(pair["relation"], pair["reverse"]) for pair in found["inverse"]} == {("parent", "child"), ("child", "parent")}
+    assert {(pair["relation"], pair["reverse"]) for pair in found["inverse"]} == {
+        ("parent", "child"),
+        ("child", "parent"),
+    }
     assert found["caveats"]["test"]["mirrored"] > 20 and "makes them easy" in found["notes"][-1]

@@ -37,7 +37,9 @@ def test_packed_equals_plain(ablation, example):
 
 def test_hamilton_product():
     one, i, j, k = torch.eye(4)
-    assert_close(quaternion.hamilton(torch.stack([i, j, k, i]), torch.stack([j, k, i, i])), torch.stack([k, i, j, -one]))
+    assert_close(
+        quaternion.hamilton(torch.stack([i, j, k, i]), torch.stack([j, k, i, i])), torch.stack([k, i, j, -one])
+    )
     p, q = torch.randn(2, 5, 12)
     assert_close(quaternion.hamilton(p, quaternion.normalize(q)).norm(dim=1), p.norm(dim=1))
 
@@ -93,5 +95,8 @@ def test_each_fine_tuning_stage_moves_only_its_own_weights(example, monkeypatch)
     assert [line["stage"] for line in run.history] == [0, 0, 1, 2]
     every = {name for name, _ in model.named_parameters()}
     assert moved[0][0] == every
-    assert moved[2:] == [(every - {"node_emb.weight", "rel_emb.weight"}, 3e-3), ({"output.weight", "output.bias"}, 1e-3)]
+    assert moved[2:] == [
+        (every - {"node_emb.weight", "rel_emb.weight"}, 3e-3),
+        ({"output.weight", "output.bias"}, 1e-3),
+    ]
     assert all(parameter.requires_grad for parameter in model.parameters())

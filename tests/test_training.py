@@ -53,7 +53,14 @@ def interrupt(_):
 
 def test_a_run_leaves_its_files_and_keeps_the_best_weights(cope_run):
     names = {path.name for path in cope_run.path.iterdir() if not path.name.startswith(".")}
-    assert names == {"run.json", "labels.json", "graph.safetensors", "model.safetensors", "history.jsonl", "metrics.json"}
+    assert names == {
+        "run.json",
+        "labels.json",
+        "graph.safetensors",
+        "model.safetensors",
+        "history.jsonl",
+        "metrics.json",
+    }
     run = load(cope_run.path)
     assert [line["epoch"] for line in run.history] == list(range(1, 31))
     assert run.metrics["valid"]["mrr"] == pytest.approx(max(x["valid"]["mrr"] for x in run.history if x["valid"]))
@@ -63,7 +70,9 @@ def test_a_run_leaves_its_files_and_keeps_the_best_weights(cope_run):
 
 @pytest.mark.parametrize("name", ["cope", "riq-kgc"])
 def test_the_paper_preset_departs_from_nothing(name, example):
-    settings = {"hidden_channels": 8, "epochs": 1} | ({"fine_tune_epochs": 0, "batch_size": 2000} if name != "cope" else {})
+    settings = {"hidden_channels": 8, "epochs": 1} | (
+        {"fine_tune_epochs": 0, "batch_size": 2000} if name != "cope" else {}
+    )
     departures = fit(name, example, preset="paper", test=False, **settings).plan.departures
     assert {line.split()[1].split("=")[0] for line in departures} == set(settings)
 
@@ -119,7 +128,9 @@ def test_twenty_kills_change_nothing(example, tmp_path, monkeypatch):
             assert same_weights(straight.model, load(tmp_path).model)
             shutil.rmtree(tmp_path)
     pipe.send(False)
-    assert same_weights(straight.model, fit("cope", example, out=tmp_path, resume=True, hidden_channels=16, epochs=60).model)
+    assert same_weights(
+        straight.model, fit("cope", example, out=tmp_path, resume=True, hidden_channels=16, epochs=60).model
+    )
 
 
 def test_a_full_disk_loses_no_checkpoint(example, tmp_path, at_step):
@@ -138,10 +149,16 @@ def test_a_time_budget_pauses(example, tmp_path):
     assert fit("cope", example, out=tmp_path, minutes=1e-9, **QUICK).metrics is None
     with pytest.raises(ValueError, match="--resume"):
         load(tmp_path)
-    for wrong in ({"epochs": 5}, {"model": "coee"}, {"graph": KnowledgeGraph.read(example.frame(example.triples()), seed=3)}):
+    for wrong in (
+        {"epochs": 5},
+        {"model": "coee"},
+        {"graph": KnowledgeGraph.read(example.frame(example.triples()), seed=3)},
+    ):
         with pytest.raises(ValueError, match="Cannot resume"):
             fit(out=tmp_path, resume=True, **wrong)
-    assert same_weights(fit("cope", example, **QUICK).model, fit("cope", example, out=tmp_path, resume=True, **QUICK).model)
+    assert same_weights(
+        fit("cope", example, **QUICK).model, fit("cope", example, out=tmp_path, resume=True, **QUICK).model
+    )
 
 
 def test_divergence_keeps_the_best_weights(example, tmp_path, at_step):
@@ -201,7 +218,9 @@ def test_runs_saved_by_a_release_still_open(path):
         lambda g: CoPE(g.num_nodes, g.num_relations, 8, "M", curvature=0.5),
         lambda g: kge.TransE(g.num_nodes, g.num_relations, 8, p_norm=2),
         lambda g: kge.ComplEx(g.num_nodes, g.num_relations, 8, sparse=True),
-        lambda g: RiQKGC(g.num_nodes, g.num_relations, edge_index=g.train.edge_index, edge_type=g.train.edge_type, **small("riq-kgc")),
+        lambda g: RiQKGC(
+            g.num_nodes, g.num_relations, edge_index=g.train.edge_index, edge_type=g.train.edge_type, **small("riq-kgc")
+        ),
     ],
 )
 def test_an_instance_trains_in_place_and_loads_by_itself(build, example, tmp_path):
@@ -216,12 +235,19 @@ def test_a_users_class_needs_an_instance_to_load(example, tmp_path):
     run = fit(Bilinear(254, 10, 8), example, out=tmp_path, epochs=2)
     with pytest.raises(ValueError, match="your own class Bilinear.*model="):
         load(tmp_path)
-    assert load(tmp_path, model=Bilinear(254, 10, 8)).predict("Hue", "located_in").equals(run.predict("Hue", "located_in"))
+    assert (
+        load(tmp_path, model=Bilinear(254, 10, 8)).predict("Hue", "located_in").equals(run.predict("Hue", "located_in"))
+    )
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"epoch": 3}, "Did you mean 'epochs'"), ({"epochs": 0}, "epochs must"), ({"lr": "x"}, "lr must"), ({"preset": "x"}, "preset")],
+    [
+        ({"epoch": 3}, "Did you mean 'epochs'"),
+        ({"epochs": 0}, "epochs must"),
+        ({"lr": "x"}, "lr must"),
+        ({"preset": "x"}, "preset"),
+    ],
 )
 def test_wrong_settings_are_named(settings, message, example):
     with pytest.raises(ValueError, match=message):
@@ -252,7 +278,10 @@ def test_growing_matches_by_label_and_never_tests_on_trained_triples(name, examp
     assert not facts(grown.graph, "valid", "test") & facts(old.graph, "train") and facts(grown.graph) == facts(graph)
     if name not in ("riq-kgc", "paths"):  # Those read the new edges.
         for query in ({"head": "Hue"}, {"tail": "Asia"}):
-            before, after = (r.predict(relation="lives_in", include_known=True, candidates=["Hanoi", "Gdansk"], **query) for r in (old, grown))
+            before, after = (
+                r.predict(relation="lives_in", include_known=True, candidates=["Hanoi", "Gdansk"], **query)
+                for r in (old, grown)
+            )
             assert after["score"].tolist() == pytest.approx(before["score"].tolist(), rel=1e-4, abs=1e-6)
     # A triple that left the graph and comes back is still one that these weights know.
     back = fit(graph=KnowledgeGraph.read(frame, holdout=(0.3, 0.3), seed=6), start_from=grown, epochs=1)

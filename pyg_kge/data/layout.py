@@ -1,5 +1,6 @@
 """Finds a triples file's separator, header and columns from its first lines."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -159,6 +160,9 @@ def find_layout(where: str, lines: list[tuple[int, str]], options: ReadOptions) 
             break
         if sum(map(bool, cells)) >= 3 and len(cells) == width:
             raise ValueError(f"{where}: line {number} looks like a triple, but line {start[0]} like the header.")
+        words = re.split(r"[\s,;|]+", " ".join(cells).strip())
+        if not header and len(words) in (1, 3) and any(words[len(words) // 2] in row for row in body):
+            raise ValueError(f"{where}, line {number}: {' '.join(words)!r} is not three cells like the other rows.")
         notes.append(f"{where}: skipped line {number} as a title: {' '.join(cells).strip()[:60]!r}.")
 
     if header:

@@ -71,7 +71,7 @@ def _mask(array: pa.Array) -> np.ndarray:
 def _read_text(path: Path, options: ReadOptions, blanks: bool) -> LabelledTriples:
     where, blocks = str(path), read_lines(path, options.encoding)
     for first in blocks:
-        written, content = (np.flatnonzero(_mask(pc.match_substring_regex(first[1][:2**16], p))) for p in _SAMPLED)
+        written, content = (np.flatnonzero(_mask(pc.match_substring_regex(first[1][: 2**16], p))) for p in _SAMPLED)
         if len(content) or len(first[1]) > 2**16:
             break
     else:
@@ -118,10 +118,10 @@ def _cut_columns(where: str, number: int, lines: pa.Array, layout: Layout, blank
             raise ValueError(f"{where}, line {number + row}: a quote is not closed. A cell cannot span lines.")
     for row in np.flatnonzero(~whole & ~ignored)[:1].tolist():
         empty = " and ".join(role for role, present in zip(ROLES, has) if not present[row])
-        problem = f"the {empty} is empty or missing"
+        problem = f"the {empty} {'are' if ' and ' in empty else 'is'} empty or missing"
         if surplus[row]:
             problem = f"{sizes[row]} cells are too many; quote a label that holds {layout.separator!r}"
-        if any('"' in line for line in lines[max(0, row - 1) : row + 1].to_pylist()):
+        if any(line.count('"') % 2 for line in lines[max(0, row - 1) : row + 1].to_pylist()):
             problem += " (a quoted cell cannot span lines)"
         raise ValueError(f"{where}, line {number + row}: {problem}: {lines[row].as_py()[:100]!r}")
 

@@ -33,11 +33,11 @@ class GeneralModel(QueryModel):
         for start in range(0, tails.numel(), step):
             place = torch.arange(start, min(start + step, tails.numel()), device=tails.device)
             row = place // width
-            triples = query.head[row], query.rel[row], tails[row, place % width]
+            triples = [query.head[row], query.rel[row], tails[row, place % width]]
             if not isinstance(self.model, QueryModel):
                 inverse = triples[1] >= self.num_relations
-                flipped = invert(*triples, self.num_relations)
-                triples = tuple(torch.where(inverse, *pair) for pair in zip(flipped, triples))
+                flipped = invert(triples[0], triples[1], triples[2], self.num_relations)
+                triples = [torch.where(inverse, *pair) for pair in zip(flipped, triples)]
             parts.append(self.model(*triples).reshape(len(place)))
         return torch.cat(parts).view(tails.shape)
 

@@ -1,5 +1,7 @@
 """What CoPE and CoEE share: their parameters, the subject's projection, and inner products with entities."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,7 +13,7 @@ from .kernels.gather import gather_dots
 from .kernels.product import linear
 from .objective import Objective
 
-ACTIVATIONS = {"relu": F.relu, "tanh": torch.tanh, "none": lambda x: x}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "tanh": torch.tanh, "none": lambda x: x}
 
 
 class CompositionModel(QueryModel):
@@ -90,6 +92,9 @@ class CompositionModel(QueryModel):
         index = torch.atleast_2d(candidates)
         return index, self.tail_bias.gather(0, index.flatten(), sparse_grad=self.node_emb.sparse).view_as(index)
 
+    def squared_norms(self, dtype: torch.dtype) -> Tensor:
+        return self.remember("squares", lambda: torch.linalg.vector_norm(self.node_emb.weight, dim=1, dtype=dtype) ** 2)
+
     def dots(
         self, vector: Tensor, rel_vectors: Tensor, slot: Tensor, candidates: Candidates
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -98,6 +103,8 @@ class CompositionModel(QueryModel):
         Returns ``[B, K]``; ``[?, K]`` and each query's row in it; and ``[1 or B, K]``.
         """
         weight = self.node_emb.weight
+        if len(vector) == 1 and vector.is_cpu:  # For one query, the gathering loop beats a matrix product.
+            candidates = self.tails(candidates)[0]
         if isinstance(candidates, Tensor) and candidates.dim() == 2:
             own = rel_vectors.index_select(0, slot)
             first, second, square = gather_dots(vector, own, weight, candidates, self.node_emb.sparse)
@@ -106,7 +113,6 @@ class CompositionModel(QueryModel):
         if self._memo is None:
             square = torch.linalg.vecdot(table, table)
             return linear(vector, table), linear(rel_vectors, table), slot, square[None]
-        square = self.remember("square", lambda: torch.linalg.vector_norm(weight, dim=1, dtype=vector.dtype) ** 2)
         # One product reads the table once. Training keeps two, whose gradients then need no joining.
         both = linear(torch.cat([vector, rel_vectors]), table)
-        return both[: len(vector)], both[len(vector) :], slot, square[candidates][None]
+        return both[: len(vector)], both[len(vector) :], slot, self.squared_norms(vector.dtype)[candidates][None]

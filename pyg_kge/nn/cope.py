@@ -10,6 +10,7 @@ from torch.nn import Parameter
 from . import poincare
 from .base import Candidates, Query, inner, rows
 from .composition import ACTIVATIONS, CompositionModel
+from .kernels import radial
 from .kernels.closeness import closeness
 from .kernels.gather import gather_dots
 from .kernels.product import linear
@@ -81,14 +82,12 @@ class CoPE(CompositionModel):
         return x if self.log_curvature is None and self.initial_curvature == 1 else x * self.curvature**power
 
     def _relations(self, rel: Tensor, dtype: torch.dtype) -> tuple[Tensor, ...]:
-        """Returns the subject's and the object's half of each relation, in the form its operator takes."""
-        vectors, excess = poincare.lift_halves(self._scaled(self.rel_emb(rel).to(dtype), 0.5))
-        (q_s, q_o), (m_s, m_o) = vectors.unbind(1), excess.unbind(1)
-        if self.variant != "A":
-            q_s = self._scaled(poincare.unlift(q_s, m_s), -0.5)
+        """Returns each relation's subject half as a tangent vector, and its object half as in :class:`_Lifted`."""
+        relation = self._scaled(self.rel_emb(rel).to(dtype), 0.5)
+        q_s, q_o, m_o = radial.relation_halves(relation)
         if self.variant in ("C", "M"):
             q_o = self._scaled(poincare.unlift(q_o, m_o), -0.5)
-        return q_s, m_s, q_o, m_o
+        return self._scaled(q_s, -0.5), q_o, m_o
 
     def encode(self, head: Tensor, rel: Tensor, target: Tensor | None = None) -> Query:
         entity = self.node_emb(head)
@@ -97,14 +96,13 @@ class CoPE(CompositionModel):
         with torch.autocast(head.device.type, enabled=False):
             distinct, slot = self.distinct(rel)
             if self._memo is None:
-                q_s, m_s, q_o, m_o = self._relations(distinct, dtype)
+                q_s, q_o, m_o = self._relations(distinct, dtype)
             else:
                 every = torch.arange(2 * self.num_relations, device=rel.device)
                 table = self.remember("relations", lambda: self._relations(every, dtype))
-                q_s, m_s, q_o, m_o = (part.index_select(0, distinct) for part in table)
+                q_s, q_o, m_o = (part.index_select(0, distinct) for part in table)
             if self.variant == "A":
-                h, m_h = self._lift(entity.double())
-                moved = poincare.boost(h, m_h, q_s.index_select(0, slot).double(), m_s.index_select(0, slot).double())
+                moved = poincare.boost(*self._lift(entity.double()), *self._lift(q_s.index_select(0, slot).double()))
                 tangent = self._scaled(poincare.unlift(*moved), -0.5).to(entity.dtype)
             else:
                 tangent = self.project(entity, rel, q_s.to(entity.dtype), slot)
@@ -112,7 +110,7 @@ class CoPE(CompositionModel):
 
     def _lift(self, tangent: Tensor) -> tuple[Tensor, Tensor]:
         tangent = self._scaled(tangent, 0.5)
-        stretch, excess = poincare.lift(poincare.squared_norm(tangent))
+        stretch, excess = radial.lift(poincare.squared_norm(tangent))
         return tangent * stretch, excess
 
     def _lifted(self, head: Tensor, rel: Tensor, tangent: Tensor, q: Tensor, m_q: Tensor, slot: Tensor) -> _Lifted:
@@ -137,7 +135,7 @@ class CoPE(CompositionModel):
     def _in_float64(self, query: Query, row: Tensor, tail: Tensor) -> Tensor:
         head, rel = query.head[row], query.rel[row]
         distinct, slot = self.distinct(rel)
-        _, _, q, m_q = self._relations(distinct, torch.float64)
+        _, q, m_q = self._relations(distinct, torch.float64)
         lifted = self._lifted(head, rel, query.vector.index_select(0, row), q, m_q, slot)
         return self._closeness(head, lifted, tail[:, None])[0][:, 0]
 
@@ -152,30 +150,33 @@ class CoPE(CompositionModel):
             xe, qe, slot, square = self.dots(x, q, slot, candidates)
 
         def describe(square: Tensor, bias: Tensor) -> Tensor:
-            stretch, excess = poincare.lift(self._scaled(square, 1))
+            stretch, excess = radial.lift(self._scaled(square, 1))
             return torch.stack([self._scaled(stretch, 0.5), excess, self._scaled(bias.to(x.dtype), 1)])
 
         if self._memo is not None and isinstance(candidates, slice) and self.variant in (None, "A"):
-            every = self.remember("entities", lambda: describe(self._memo["square"][None], self.tail_bias[None]))
+            every = self.remember("entities", lambda: describe(self.squared_norms(x.dtype)[None], self.tail_bias[None]))
             return closeness(xe, qe, slot, scalars, head, every[..., candidates], tail)
         return closeness(xe, qe, slot, scalars, head, describe(square, tail_bias), tail)
 
     def _object_dots(self, x: Tensor, q: Tensor, slot: Tensor, candidates: Candidates) -> tuple[Tensor, Tensor]:
         """Returns <x, y> and |y|², each ``[B, K]``, for the tangent objects y of CoPE-C and CoPE-M."""
-        own = isinstance(candidates, Tensor) and candidates.dim() == 2
-        if own and candidates.numel() > self.num_nodes and not self.node_emb.sparse:
-            index, table = candidates, self.node_emb.weight.to(x.dtype)
+        index = candidates if isinstance(candidates, Tensor) and candidates.dim() == 2 else None
+        if index is not None and index.numel() > self.num_nodes and not self.node_emb.sparse:
+            table = self.node_emb.weight.to(x.dtype)
         else:
             table = rows(self.node_emb, candidates).to(x.dtype).flatten(0, -2)
-            index = torch.arange(len(table), device=x.device).view_as(candidates) if own else None
+            index = None if index is None else torch.arange(len(table), device=x.device).view_as(index)
         if self.variant == "M":
             q = q.index_select(0, slot)
             if index is None:
                 return linear(x * q, table), linear(q * q, table * table)
-            return gather_dots(x * q, x, table, index, False)[0], gather_dots(q * q, x, table * table, index, False)[0]
+            return gather_dots(x * q, x, table, index)[0], gather_dots(q * q, x, table * table, index)[0]
         table = linear(table, self.entity_lin.weight.to(x.dtype))
         shift = linear(q, self.rel_lin.weight.to(x.dtype), self.rel_lin.bias.to(x.dtype))
         activation = ACTIVATIONS[self.activation]
+        if index is not None and self.activation == "relu":
+            xe, _, squares = gather_dots(x, shift.index_select(0, slot), table, index, rectify=True)
+            return xe, squares
         if index is not None:
             y = activation(torch.nn.functional.embedding(index, table) + shift.index_select(0, slot)[:, None])
             return (y @ x[..., None])[..., 0], torch.linalg.vector_norm(y, dim=-1).square()

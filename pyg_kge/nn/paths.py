@@ -129,7 +129,8 @@ class Paths(QueryModel):
         queries = [x.cpu() for x in (source, rel, torch.full_like(source, -1) if only is None else only)]
         column = column.cpu()
         trail = column.new_empty(0, 4) if trail is None else trail
-        parts, done = [], 0
+        parts: list[tuple[Tensor, ...]] = []
+        done = 0
         while not parts or done < len(source):
             found = column.new_empty(3, 2 * MAX_STEPS)
             amounts = column.new_empty(2, 2 * MAX_STEPS, dtype=torch.float32)

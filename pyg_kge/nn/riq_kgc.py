@@ -19,6 +19,8 @@ from .transformer import PackedEncoder, apply
 ABLATIONS = (None, "w/o-allN", "w/o-234N", "w/o-Q", "w/o-R")
 _REMEMBERED_NUMBERS = 2**27
 _QUERIES_A_PASS = 256
+# The extensions act on scores directly, so they must move faster than the Transformers' small weights.
+_SHORTCUT_SCALE, _LOOP_SCALE = 25, 10
 
 
 class RiQKGC(QueryModel):
@@ -37,7 +39,9 @@ class RiQKGC(QueryModel):
         embedding_dropout: Dropout on :math:`T_n`'s inputs and on the candidates.
         source_noise: How often training masks the source in :math:`T_n`, replaces it, or keeps it but still
             recovers it. Recovery adds to the loss with ``recovery_weight``.
-        normalize: Rotates by unit quaternions.
+        normalize: Not in the paper: rotates by unit quaternions.
+        loop_bias: Not in the paper: a per-relation bias for ``tail == head``.
+        shortcut: Not in the paper: adds one more rotation of the source straight to the output.
         ablation: ``"w/o-allN"``, ``"w/o-234N"``, ``"w/o-Q"`` or ``"w/o-R"``.
         sampler: ``"powers"`` or ``"neighbor_loader"``.
         hide_pairs: Hides every edge between a training query's two entities. With ``None``, ``fit`` decides.
@@ -203,7 +207,7 @@ class RiQKGC(QueryModel):
         vector = apply(self.output, flag)
         if self.shortcut is None:
             return vector
-        return vector + quaternion.hamilton(entity, 25 * self.shortcut.index_select(0, rel))
+        return vector + quaternion.hamilton(entity, _SHORTCUT_SCALE * self.shortcut.index_select(0, rel))
 
     def encode(self, head: Tensor, rel: Tensor, target: Tensor | None = None) -> Query:
         entity = self.node_emb(head)
@@ -225,14 +229,19 @@ class RiQKGC(QueryModel):
             return scores
         if isinstance(candidates, slice):
             candidates = torch.arange(*candidates.indices(self.num_nodes), device=scores.device)
-        return scores + (candidates == query.head[:, None]) * 10 * self.loop_bias.gather(0, query.rel)[:, None].to(scores.dtype)
+        bias = _LOOP_SCALE * self.loop_bias.gather(0, query.rel).to(scores.dtype)
+        row, column = (candidates == query.head[:, None]).nonzero().unbind(1)
+        return scores.index_put_((row, column), bias[row], accumulate=True)
 
     def query_loss(self, query: Query, target: Tensor) -> Tensor:
         source, recover = query.extra
         if recover is None or not self.recovery_weight:
             return super().query_loss(query, target)
         # Recovering the source is one more query against the same candidates.
-        both = query._replace(vector=torch.cat([query.vector, source[recover].to(query.vector.dtype)]))
+        vector = torch.cat([query.vector, source[recover].to(query.vector.dtype)])
+        # Its head is no entity, so that the loop bias cannot hand it the answer.
+        head = F.pad(query.head, (0, len(vector) - len(target)), value=-1)
+        both = query._replace(head=head, rel=torch.cat([query.rel, query.rel[recover]]), vector=vector)
         losses = self.objective.by_query(self, both, torch.cat([target, query.head[recover]]))
         main, recovery = losses[: len(target)], losses[len(target) :]
         return main.mean() + self.recovery_weight * recovery.sum() / max(1, len(recovery))

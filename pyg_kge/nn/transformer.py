@@ -32,8 +32,8 @@ def attend(q: Tensor, kv: Tensor, q_start: Tensor, kv_start: Tensor, lengths: tu
     """
     (queries, place), (pairs, padded) = _pad(q, q_start, lengths[0]), _pad(kv, kv_start, lengths[1])
     mask = None if padded is None else torch.arange(lengths[1], device=q.device) < kv_start.diff()[:, None, None, None]
-    heads_first = (x.transpose(1, 2) for x in (queries, *pairs.unbind(2)))
-    out = F.scaled_dot_product_attention(*heads_first, attn_mask=mask).transpose(1, 2).flatten(0, 1)
+    q, k, v = (x.transpose(1, 2) for x in (queries, *pairs.unbind(2)))
+    out = F.scaled_dot_product_attention(q, k, v, attn_mask=mask).transpose(1, 2).flatten(0, 1)
     return out if place is None else out.index_select(0, place)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import torch
@@ -24,7 +24,7 @@ from .known import KnownAnswers
 from .top import top_answers, top_pairs
 
 # A file or a DataFrame, read as a graph's triples are, or (head, relation, tail) rows.
-Table = str | os.PathLike | pd.DataFrame | Sequence[Sequence[str | None]]
+Table: TypeAlias = str | os.PathLike | pd.DataFrame | Sequence[Sequence[str | None]]
 
 
 def read_table(table: Table, blanks: bool = False, **options: Any) -> list[list[str]]:
@@ -94,8 +94,8 @@ class Predictor:
         tails = candidate_index(graph, candidates, int(rel))
         heads = candidate_index(graph, "seen", int(rel) + graph.num_relations) if isinstance(candidates, str) else None
         with self.frozen() as scorer:
-            ends = (every if index is None else index for index in (heads, tails))
-            scores, h, t = top_pairs(scorer, int(rel), *ends, k, None if include_known else self.known)
+            heads, tails = (every if index is None else index for index in (heads, tails))
+            scores, h, t = top_pairs(scorer, int(rel), heads, tails, k, None if include_known else self.known)
         found = scores > -torch.inf
         return self._frame((h[found], rel.expand_as(h[found]), t[found]), scores[found], include_known)
 

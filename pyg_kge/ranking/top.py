@@ -84,7 +84,7 @@ def top_pairs(
     device, size = device_of(model), 1024
     sides = [heads.to(device).split(size), tails.to(device).split(size)]
     queries, normalisers = [], []
-    for own, other, relation in ((*sides, rel), (*sides[::-1], rel + model.num_relations)):
+    for own, other, relation in zip(sides, sides[::-1], (rel, rel + model.num_relations)):
         queries.append([model.encode(part, torch.full_like(part, relation)) for part in own])
         sums = ([block_scores(model, query, part).logsumexp(1) for part in other] for query in queries[-1])
         normalisers.append([torch.stack(parts).logsumexp(0)[:, None] for parts in sums])

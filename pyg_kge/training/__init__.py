@@ -1,7 +1,8 @@
 """Recipes, the training loop, and the run folder."""
 
 from .blending import blend
-from .fitting import finalize, fit
+from .final import finalize
+from .fitting import fit
 from .run import Run, load
 from .tuning import tune
 

@@ -10,6 +10,7 @@ import pyarrow.csv
 import torch
 
 from ..nn import Blend, CoPE, poincare
+from ..nn.adapters import GeneralModel
 from ..nn.classic import ClassicModel
 from ..ranking import Predictor
 from . import storage
@@ -47,7 +48,7 @@ def write_embeddings(run: Predictor, path: Path, relations: bool, overwrite: boo
         labels, vectors = run.graph.entities, model.entity_embeddings()
         extras: dict[str, np.ndarray] = {}
         if relations:
-            table = getattr(model, "model", model).rel_emb.weight
+            table = (model.model if isinstance(model, GeneralModel) else model).rel_emb.weight
             vectors = model.every_relation() if isinstance(model, ClassicModel) else table
             labels = run.graph.relations * (len(vectors) // run.graph.num_relations)
             extras["inverse"] = np.arange(len(labels)) >= run.graph.num_relations

@@ -1,4 +1,4 @@
-"""``fit`` and ``finalize``."""
+"""``fit``: from what the user gave to a plan, a model and a session."""
 
 import json
 import os
@@ -11,24 +11,17 @@ from torch_geometric.nn.kge import KGEModel
 
 from ..data import KnowledgeGraph
 from ..data.adjacency import Adjacency, should_hide_pairs
-from ..data.triples import sorted_unique, unpack
-from ..nn import Blend
+from ..data.triples import sorted_unique
 from ..ranking.blocks import device_of
 from ..ranking.evaluation import check_compatible
 from . import folder as folders
-from . import growing, memory, recipes, registry, storage
+from . import growing, recipes, registry, storage
 from .blending import blend_in
-from .distributed import World
-from .run import Run, choose_device, load
-from .session import Session
+from .run import Run, load
+from .session import Session, fresh_model
 from .settings import Plan
 
 BLEND_PARTS = ("cope", "complex", "paths")
-
-
-def _session(out: str | os.PathLike | None, device: str | torch.device | None, **choices: Any) -> Session:
-    chosen = choose_device(device)
-    return Session(None if out is None else folders.as_folder(out), chosen, World.join(chosen), **choices)
 
 
 def fit(
@@ -66,7 +59,7 @@ def fit(
         raise ValueError("minutes must be above 0.")
     if device is None and isinstance(model, KGEModel):
         device = device_of(model)
-    session = _session(out, device, overwrite=overwrite, minutes=minutes, progress=progress, test=test)
+    session = Session.open(out, device, overwrite=overwrite, minutes=minutes, progress=progress, test=test)
     if session.folder and resume and session.world.any(folders.is_run(session.folder))[0]:
         return _resume(session, model, graph, preset, settings, grown=start_from is not None)
     if not isinstance(graph, KnowledgeGraph):
@@ -92,7 +85,7 @@ def fit(
             plan.grown = True
         _decide_hiding(model, graph)
     else:
-        model = _build(plan, graph, session.device)
+        model = fresh_model(plan, graph, session.device)
     if old is not None and plan.model != "paths":  # Its rules are mined anew, and it has no embeddings to keep.
         growing.transfer(old.model, old.graph, model, graph)
     return session.train(model, graph, plan)
@@ -126,19 +119,6 @@ def _plan(
     if plan.settings.fine_tune_epochs and family != "riq-kgc":
         raise ValueError("fine_tune_epochs is for riq-kgc only.")
     return replace(plan, grown=old is not None)
-
-
-def _build(plan: Plan, graph: KnowledgeGraph, device: torch.device) -> KGEModel:
-    if plan.model in registry.MODELS:
-        memory.check_fits(plan, graph, device)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(plan.settings.seed)
-        if "hide_pairs" in registry.argument_names(plan.model) and plan.arguments.get("hide_pairs") is None:
-            plan.arguments["hide_pairs"] = should_hide_pairs(graph)
-        try:
-            return registry.build(plan, graph)
-        except TypeError as error:
-            raise ValueError(f"{plan.model} cannot be built from {plan.arguments}: {error}") from None
 
 
 def _decide_hiding(model: KGEModel, graph: KnowledgeGraph) -> None:
@@ -188,25 +168,10 @@ def _fit_blend(
     if folder := session.writes_to:
         with folders.locked(folder):
             folders.clear(folder, session.overwrite)
+    settings = settings | {"preset": preset, "resume": resume, "overwrite": session.overwrite, "test": False}
+    settings |= {"device": session.device, "minutes": session.minutes, "progress": session.progress}
     for name in BLEND_PARTS:
-        choices = {
-            "device": session.device,
-            "minutes": session.minutes,
-            "progress": session.progress,
-            "test": False,
-        }
-        restart = {"resume": resume, "overwrite": session.overwrite}
-        runs.append(
-            fit(
-                name,
-                graph,
-                out=parts_folder and parts_folder / name,
-                preset=preset,
-                **choices,
-                **restart,
-                **settings,
-            )
-        )
+        runs.append(fit(name, graph, out=parts_folder and parts_folder / name, **settings))
         if runs[-1].metrics is None:
             return runs[-1]
     run = blend_in(session, runs)
@@ -216,49 +181,3 @@ def _fit_blend(
         if not any(parts_folder.iterdir()):
             parts_folder.rmdir()
     return run
-
-
-def finalize(
-    run: str | os.PathLike | Run,
-    *,
-    out: str | os.PathLike | None = None,
-    model: KGEModel | None = None,
-    device: str | torch.device | None = None,
-    overwrite: bool = False,
-    progress: bool | None = None,
-) -> Run:
-    """Trains again on every triple, with a run's settings, stopping where its validation did.
-
-    Nothing is left to measure on, so the metrics are the held-out run's, and say so. For your own class,
-    pass a new instance as ``model``.
-    """
-    old = run if isinstance(run, Run) else load(run)
-    if old.metrics is None or old.plan.held_out_metrics is not None:
-        raise ValueError("Only a finished run, and not a final one, can be finalized.")
-    session = _session(out, device, overwrite=overwrite, progress=progress)
-    if session.writes_to:
-        if old.path and old.path.resolve() == session.writes_to.resolve():
-            raise ValueError("A final run needs its own --out, since its metrics rest on the held-out run.")
-        folders.check_available(session.writes_to, overwrite)
-    everything = unpack(
-        sorted_unique(old.graph.keys(old.graph.triples())), old.graph.num_nodes, old.graph.num_relations
-    )
-    graph = KnowledgeGraph.from_triples(old.graph.entities, old.graph.relations, {"train": everything})
-    graph.retired = old.graph.retired
-    return _refit(session, old.model, replace(old.plan, held_out_metrics=old.metrics), graph, model)
-
-
-def _refit(session: Session, old: KGEModel, plan: Plan, graph: KnowledgeGraph, model: KGEModel | None = None) -> Run:
-    if isinstance(old, Blend):
-        assert plan.held_out_metrics
-        parts = [
-            _refit(replace(session, folder=None), part, replace(own, held_out_metrics=metrics), graph).model
-            for part, own, metrics in zip(old.parts, plan.parts, plan.held_out_metrics["parts"])
-        ]
-        model = Blend(graph.num_nodes, graph.num_relations, parts).to(session.device)
-        model.weight.data.copy_(old.weight)
-        return session.save(Run(model, graph, plan, session.folder, [], None))
-    model = model or _build(plan, graph, session.device)
-    if plan.grown and plan.model != "paths":  # Its epochs assumed a head start.
-        growing.transfer(old, graph, model, graph)
-    return session.train(model, graph, plan)

@@ -23,14 +23,11 @@ def is_run(folder: Path) -> bool:
 
 
 def check_available(folder: Path, overwrite: bool) -> None:
-    if is_run(folder):
-        if not overwrite:
-            raise FileExistsError(
-                f"{folder} already holds a run. Choose another --out, or pass --resume or --overwrite."
-            )
-    elif folder.exists() and not (folder / STARTING).exists():
-        if not folder.is_dir() or any(entry.name != LOCK for entry in folder.iterdir()):
-            raise FileExistsError(f"{folder} exists and is not a run, so it is left alone. Choose another --out.")
+    if is_run(folder) and not overwrite:
+        raise FileExistsError(f"{folder} already holds a run. Choose another --out, or pass --resume or --overwrite.")
+    ours = is_run(folder) or (folder / STARTING).exists() or not folder.exists()
+    if not ours and (not folder.is_dir() or any(entry.name != LOCK for entry in folder.iterdir())):
+        raise FileExistsError(f"{folder} exists and is not a run, so it is left alone. Choose another --out.")
 
 
 @contextmanager

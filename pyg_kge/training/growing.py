@@ -46,8 +46,8 @@ def resplit(graph: KnowledgeGraph, old: KnowledgeGraph) -> KnowledgeGraph:
         [f"Moved {count:,} held-out triple(s) into training, since the earlier run trained on them."] if count else []
     )
     grown = KnowledgeGraph.from_triples(graph.entities, graph.relations, splits)
-    name = None if count else graph.name  # With other splits it is no longer that benchmark.
-    return replace(grown, name=name, duplicates=graph.duplicates, notes=graph.notes + notes, retired=retired)
+    benchmark = None if count else graph.name  # With other splits it is no longer that benchmark.
+    return replace(grown, name=benchmark, duplicates=graph.duplicates, notes=graph.notes + notes, retired=retired)
 
 
 @torch.no_grad()

@@ -75,7 +75,7 @@ class Trainer:
             Stage([p for p in model.parameters() if p.requires_grad], self.settings.lr, self.settings.epochs)
         ]
         if self.settings.fine_tune_epochs:
-            self.stages += [Stage(*stage, self.settings.fine_tune_epochs) for stage in model.fine_tuning_stages()]
+            self.stages += [Stage(own, lr, self.settings.fine_tune_epochs) for own, lr in model.fine_tuning_stages()]
         self.optimizer = Optimizer(model, self.stages[0].parameters, self.settings)
         self.next_checkpoint, self.saved_epochs, self.clock = (
             0.0,

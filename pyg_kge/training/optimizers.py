@@ -11,7 +11,7 @@ from ..nn.kernels.adam import RowAdam
 from .settings import Settings
 
 
-def _sparse_parameters(model: Module) -> set[Parameter]:
+def _sparse_parameters(model: Module) -> set[Tensor]:
     found = set()
     for module in model.modules():
         if isinstance(module, Embedding) and module.sparse:

@@ -45,7 +45,7 @@ _RIQ_BY_GRAPH: dict[str | None, dict[str, Any]] = {
     "codex-l": {**_SPARSE_NEIGHBORS, "num_neighbors": 20},
 }
 # These change the score itself; everything else is a matter of size or training.
-_EQUATIONS = ("gates", "loop_bias", "normalize", "variant", "ablation", "activation", "learn_curvature")
+_EQUATIONS = ("gates", "loop_bias", "normalize", "shortcut", "variant", "ablation", "activation", "learn_curvature")
 _INCIDENTAL = ("seed", "validate_every", "hide_pairs", "sampler")
 
 

@@ -82,7 +82,8 @@ def _ball(run: Run) -> dict[str, Any] | None:
         ]: f"{'head' if one < graph.num_relations else 'tail'} of {graph.relations[one % graph.num_relations]}"
         for one in common
     }
-    dots, named = [], []
+    dots = []
+    named: list[tuple[float, float]] = []
     for rank, (index, (x, y), one) in enumerate(zip(shown.tolist(), flat.tolist(), role)):
         clear = rank < BALL_LABELS and all(abs(y - b) > 0.07 or abs(x - a) > 0.5 for a, b in named)
         named += [(x, y)] * clear

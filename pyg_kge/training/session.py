@@ -1,6 +1,7 @@
 """One sitting of a run: setting up its folder, training, and leaving its results."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +12,29 @@ from torch import Tensor
 from torch_geometric.nn.kge import KGEModel
 
 from ..data import KnowledgeGraph
+from ..data.adjacency import should_hide_pairs
 from ..ranking import evaluate
 from . import folder as folders
-from . import storage
+from . import memory, registry, storage
 from .display import progress_bar
 from .distributed import World
 from .loop import Trainer
-from .run import Run
+from .run import Run, choose_device
 from .settings import Plan
+
+
+def fresh_model(plan: Plan, graph: KnowledgeGraph, device: torch.device) -> KGEModel:
+    """Builds a plan's model from its seed, if it fits in memory."""
+    if plan.model in registry.MODELS:
+        memory.check_fits(plan, graph, device)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(plan.settings.seed)
+        if "hide_pairs" in registry.argument_names(plan.model) and plan.arguments.get("hide_pairs") is None:
+            plan.arguments["hide_pairs"] = should_hide_pairs(graph)
+        try:
+            return registry.build(plan, graph)
+        except TypeError as error:
+            raise ValueError(f"{plan.model} cannot be built from {plan.arguments}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -32,6 +48,11 @@ class Session:
     minutes: float | None = None
     progress: bool | None = None
     test: bool = True
+
+    @classmethod
+    def open(cls, out: str | os.PathLike | None, device: str | torch.device | None, **choices: Any) -> "Session":
+        chosen = choose_device(device)
+        return cls(None if out is None else folders.as_folder(out), chosen, World.join(chosen), **choices)
 
     @property
     def writes_to(self) -> Path | None:

@@ -99,7 +99,7 @@ def tune(
         return study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
 
     def attempt(trial: optuna.Trial) -> float:
-        values = {
+        values: dict[str, Any] = {
             key: trial.suggest_categorical(key, options)
             if isinstance(options, list)
             else trial.suggest_float(key, *options, log=True)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import applies, jit, launch
+from . import AHEAD, applies, jit, launch, prefetch
 
 
 @jit()
@@ -21,6 +21,11 @@ def _update(
     step_size, mean_rate, square_rate, eps = constants[0], constants[1], constants[2], constants[3]
     total = np.zeros(grads.shape[1], np.float32)
     for k in range(len(order)):
+        ahead = order[min(k + AHEAD, len(order) - 1)]
+        prefetch(grads, ahead)
+        prefetch(weight, index[ahead])
+        prefetch(mean, index[ahead])
+        prefetch(square, index[ahead])
         row, grad = index[order[k]], grads[order[k]]
         for j in range(len(total)):
             total[j] += grad[j]

@@ -1,0 +1,78 @@
+"""Runs experiments and records their results. Stopped at any point, it goes on from there."""
+
+import json
+import time
+from fnmatch import fnmatch
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+
+from pyg_kge import Classifier, blend, datasets, fit
+
+from .experiments import EXPERIMENTS
+from .timing import RESULTS, hardware
+
+RUNS = Path("runs", "accuracy")
+
+
+def read(path):
+    return (
+        {(row["name"], row["seed"]): row for row in map(json.loads, path.read_text().splitlines())}
+        if path.exists()
+        else {}
+    )
+
+
+def train(experiment, seed, options):
+    graph, out = datasets.load(experiment.graph), RUNS / experiment.name / str(seed)
+    choices = {"preset": experiment.preset, "device": options.device, "minutes": options.minutes, "resume": True}
+    return fit(experiment.model, graph, out=out, seed=seed, **choices, **experiment.settings)
+
+
+def measure(experiment, seed, options):
+    """Returns a run's record, or None if its time ran out."""
+    runs = [train(EXPERIMENTS[name], seed, options) for name in experiment.parts or [experiment.name]]
+    if paused := next((run for run in runs if run.metrics is None), None):
+        print(
+            f"{experiment.name}, seed {seed}: paused after {len(paused.history)} epochs. Repeat the command to resume."
+        )
+        return None
+    began = time.perf_counter()
+    # The same weights as `train --model blend` gives, without training the parts twice.
+    run = blend(runs, device=options.device) if experiment.parts else runs[0]
+    seconds = run.metrics["seconds"] + time.perf_counter() - began
+    keys = ("mrr", "hits@1", "hits@3", "hits@10")
+    record = {split: {key: round(run.metrics[split][key], 5) for key in keys} for split in ("valid", "test")}
+    if experiment.graph == "codex-s":
+        record["classification"] = round(Classifier(run).evaluate()["accuracy"], 5)
+    if experiment.table in ("ablations", "riq-paper", "riq-studies"):
+        curves = {line["epoch"]: line["valid"]["by_category"] for line in run.history if line["valid"]}
+        record["curves"] = {epoch: {name: round(mrr, 4) for name, mrr in one.items()} for epoch, one in curves.items()}
+    machine = hardware(torch.device(options.device))
+    about = {"seconds": round(seconds, 1), "threads": machine["threads"], "on": machine["gpu"] or machine["cpu"]}
+    return {
+        "name": experiment.name,
+        "seed": seed,
+        **record,
+        **about,
+        "settings": {} if experiment.parts else run.settings,
+    }
+
+
+def run(options):
+    path = options.out or RESULTS / "accuracy.jsonl"
+    names = [name for name in EXPERIMENTS if any(fnmatch(name, pattern) for pattern in options.only or ["*"])]
+    if options.list or not (options.only and names):
+        print(*(names or EXPERIMENTS), "", "Choose among these with --only PATTERN.", sep="\n")
+        return
+    for name in names:
+        for seed in options.seeds or EXPERIMENTS[name].seeds:
+            if (name, seed) not in read(path) and (record := measure(EXPERIMENTS[name], seed, options)):
+                print(
+                    f"{name}, seed {seed}: valid {record['valid']['mrr']}, test {record['test']['mrr']}, {record['seconds']} s",
+                    flush=True,
+                )
+                with FileLock(RUNS / "results.lock"):
+                    rows = read(path) | {(name, seed): record}
+                    path.write_text("".join(json.dumps(rows[key]) + "\n" for key in sorted(rows)))

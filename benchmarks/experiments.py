@@ -1,0 +1,109 @@
+"""Every experiment of the two papers, and the project's own accuracy targets."""
+
+from dataclasses import dataclass, field
+
+THREE = (0, 1, 2)
+EQ_13 = {"loop_bias": False, "gates": False}
+PAPER_EQUATIONS = {"loop_bias": False, "shortcut": False, "normalize": False}
+PAPER_LOSS = {"source_noise": [0.5, 0, 0], "recovery_weight": 0.8, "regularization": 0.1}
+ABLATIONS = (None, "w/o-allN", "w/o-234N", "w/o-Q", "w/o-R")
+# Published test MRR, Hits@1, Hits@3 and Hits@10.
+COPE = {
+    "nations": (0.835, 0.754, None, 1.0),
+    "codex-s": (0.446, 0.350, None, 0.631),
+    "codex-m": (0.326, 0.251, None, 0.466),
+}
+COPE_NARROW = {20: (0.351, 0.242, None, 0.573), 40: (0.380, 0.270, None, 0.591), 60: (0.407, 0.302, None, 0.611)}
+RIQ = {
+    "wn18rr": (0.496, 0.457, 0.509, 0.572),
+    "fb15k-237": (0.346, 0.257, 0.378, 0.524),
+    "codex-m": (0.339, 0.262, 0.368, 0.484),
+    "codex-l": (0.313, 0.242, 0.340, 0.448),
+}
+HOP_SETTINGS = ([10, 25, 60], [30, 100, 250], [50, 150, 500], [80, 200, 750])
+
+
+@dataclass
+class Experiment:
+    """A row of a table. A blend names the ``parts`` whose runs it combines."""
+
+    table: str
+    graph: str
+    label: str
+    model: str
+    preset: str = "default"
+    settings: dict = field(default_factory=dict)
+    seeds: tuple = THREE
+    published: tuple | None = None
+    target: float | None = None
+    parts: tuple = ()
+
+    @property
+    def name(self):
+        slug = "-".join("".join(c if c.isalnum() else " " for c in self.label.lower()).split())
+        return f"{self.table}/{self.graph}/{slug}"
+
+
+def _cope():
+    for graph, published in COPE.items():
+        seeds = (0,) if graph == "codex-m" else THREE
+        default, best = {"nations": (0.81, 0.835), "codex-s": (0.43, 0.45), "codex-m": (None, 0.326)}[graph]
+        yield Experiment(
+            "cope", graph, "Eq. 13, paper", "cope", "paper", {}, THREE if graph == "nations" else (0,), published
+        )
+        yield Experiment("cope", graph, "Eq. 13, best", "cope", "best", EQ_13, seeds, target=best)
+        yield Experiment("cope", graph, "extended, default", "cope", seeds=seeds, target=default)
+        yield Experiment("cope", graph, "extended, best", "cope", "best", seeds=seeds, target=best)
+    for width, published in COPE_NARROW.items():
+        settings = EQ_13 | {
+            "hidden_channels": width,
+            "lr": 0.01,
+            "dropout": 0,
+            "regularization": width / 800,
+            "epochs": 50,
+        }
+        yield Experiment(
+            "narrow", "codex-s", f"Eq. 13, d {width}", "cope", "default", settings, THREE, published, published[0]
+        )
+    for graph in ("codex-s", "codex-m"):
+        yield Experiment("variants", graph, "CoEE", "coee", "paper", seeds=(0,))
+    for variant in "ACM":
+        yield Experiment("variants", "codex-s", f"CoPE-{variant}", "cope", "paper", {"variant": variant}, (0,))
+
+
+def _riq_kgc():
+    yield Experiment("riq", "umls", "extended, default", "riq-kgc", target=0.88)
+    yield Experiment("riq", "codex-s", "extended, default", "riq-kgc", target=0.40)
+    yield Experiment("riq", "codex-s", "extended, best", "riq-kgc", "best", target=0.43)
+    for graph, epochs in (("umls", 15), ("codex-s", 4)):
+        for ablation in ABLATIONS:
+            settings = (
+                PAPER_EQUATIONS
+                | PAPER_LOSS
+                | {"ablation": ablation, "epochs": epochs, "hidden_channels": 64, "lr": 0.01}
+            )
+            yield Experiment("ablations", graph, ablation or "full", "riq-kgc", settings=settings)
+    for graph, published in RIQ.items():
+        yield Experiment("riq-paper", graph, "paper", "riq-kgc", "paper", {}, (0,), published)
+        studies = {ablation: {"ablation": ablation} for ablation in ABLATIONS[1:]}
+        studies |= {f"{count} neighbours": {"num_neighbors": count} for count in (10, 20, 30, 40, 50)}
+        studies |= {f"hop setting {i}": {"hop_sizes": sizes} for i, sizes in enumerate(HOP_SETTINGS, 1)}
+        for label, settings in studies.items():
+            yield Experiment("riq-studies", graph, label, "riq-kgc", "paper", settings, (0,))
+
+
+def _classic_and_blends():
+    for name, label in (("transe", "TransE"), ("distmult", "DistMult"), ("rotate", "RotatE")):
+        yield Experiment("classic", "codex-s", label, name)
+    for graph, target in (("codex-s", 0.465), ("codex-m", 0.340), ("fb15k-237", 0.345), ("wn18rr", None)):
+        yield Experiment("classic", graph, "ComplEx", "complex", seeds=THREE if target else (0,), target=target)
+    for graph, target in (("codex-s", 0.480), ("codex-m", 0.355), ("fb15k-237", 0.37), ("wn18rr", 0.51)):
+        seeds = THREE if graph == "codex-s" else (0,)
+        if graph not in COPE:
+            yield Experiment("cope", graph, "extended, default", "cope", seeds=seeds)
+        yield Experiment("paths", graph, "paths", "paths", seeds=seeds)
+        parts = (f"cope/{graph}/extended-default", f"classic/{graph}/complex", f"paths/{graph}/paths")
+        yield Experiment("blend", graph, "blend", "blend", seeds=seeds, target=target, parts=parts)
+
+
+EXPERIMENTS = {one.name: one for group in (_cope, _riq_kgc, _classic_and_blends) for one in group()}

@@ -1,0 +1,128 @@
+"""Large generated graphs. Each step runs in a process of its own, so that its peak memory is its own."""
+
+import json
+import multiprocessing
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import torch
+
+from pyg_kge import KnowledgeGraph, RiQKGC, datasets, evaluate, fit
+from pyg_kge.data.triples import select
+
+from . import peers
+from .timing import RESULTS, hardware, peak_memory
+
+FOLDER = Path("runs", "generated")
+RELATIONS, COMMUNITY = 20, 2000
+
+
+def generate(nodes, count):
+    """Writes a graph with hubs and something to learn, and returns its path.
+
+    Entities come in communities. Nine tails in ten are among the head's community's favourites for the
+    relation; the tenth is a hub of the whole graph. Both are drawn with Zipf's law.
+    """
+    path = FOLDER / f"{nodes}-{count}.tsv"
+    if not path.exists():
+        chance = np.random.default_rng(0)
+        head, rel = np.arange(count) % nodes, chance.integers(RELATIONS, size=count)
+        local, hub = ((size ** chance.random(count)).astype(np.int64) - 1 for size in (COMMUNITY, nodes))
+        local = head // COMMUNITY * COMMUNITY + (local + rel % 4 * (COMMUNITY // 4)) % COMMUNITY
+        tail = np.where(chance.random(count) < 0.9, local, hub * 7919) % nodes
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        pyarrow.csv.write_csv(
+            pa.table({"head": head, "relation": rel, "tail": tail}), path, pyarrow.csv.WriteOptions(delimiter="\t")
+        )
+    return path
+
+
+def timed(work):
+    began = time.perf_counter()
+    return work(), time.perf_counter() - began
+
+
+def reading(path, device):
+    graph, seconds = timed(lambda: KnowledgeGraph.read(path))
+    return {"entities": graph.num_nodes, "triples": len(graph.triples()[0]), "seconds": seconds}
+
+
+def neighbourhoods(source, device):
+    graph = datasets.load(source) if isinstance(source, str) else KnowledgeGraph.read(source)
+    edges = graph.train.edge_index, graph.train.edge_type
+    seconds = timed(lambda: RiQKGC(graph.num_nodes, graph.num_relations, 8, *edges))[1]
+    return {"entities": graph.num_nodes, "triples": graph.train.num_edges, "seconds": seconds}
+
+
+def training(path, device):
+    """CoPE at d 64 with default settings, saved as it goes; then 1,000 test triples, and PyKEEN's step."""
+    graph = KnowledgeGraph.read(path)
+    run, seconds = timed(
+        lambda: fit(
+            "cope", graph, out=path.with_suffix(""), overwrite=True, test=False, device=device, hidden_channels=64
+        )
+    )
+    found = {
+        "entities": graph.num_nodes,
+        "triples": graph.train.num_edges,
+        "seconds": seconds,
+        "epochs": len(run.history),
+    }
+    found["triples_a_second"] = len(run.history) * graph.train.num_edges / run.metrics["seconds"]
+    found["valid_mrr"], found["peak_gib"] = run.metrics["valid"]["mrr"], peak_gib()
+    part = KnowledgeGraph.from_triples(
+        graph.entities, graph.relations, {"train": select(graph.triples("test"), slice(None, None, 10))}
+    )
+    sample = replace(graph, test=part.train)
+    added, found["ranking_seconds"] = timed(partial(peak_memory, partial(evaluate, run.model, sample), device))
+    found["ranking_added_gib"], settings = added / 2**30, run.plan.settings
+    del run
+    if peers.INSTALLED:
+        # Its negatives are per triple, so it gets the paper's 50, and the same batch size.
+        peer, triples = (
+            peers.model("MuRE", graph, 64, device),
+            select(graph.triples("train"), slice(8 * settings.batch_size)),
+        )
+        work = peers.trainer(peer, graph, triples, settings.batch_size, 50)
+        work()
+        count, seconds = timed(work)
+        found["pykeen_triples_a_second"] = count / seconds
+    return found
+
+
+def peak_gib():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def _measured(step, source, device, threads):
+    torch.set_num_threads(threads)
+    found = step(source, device)
+    return {"peak_gib": peak_gib(), **found, "hardware": hardware(device)}
+
+
+STEPS = {
+    "read-10m": (reading, (1_000_000, 10_000_000)),
+    "neighbourhoods-fb15k-237": (neighbourhoods, "fb15k-237"),
+    "neighbourhoods-10x": (neighbourhoods, (145_410, 2_741_150)),
+    "train-200k": (training, (200_000, 2_000_000)),
+    "train-2m": (training, (2_000_000, 20_000_000)),
+}
+
+
+def run(options):
+    path = options.out or RESULTS / "scale.json"
+    for name in options.only or STEPS:
+        step, source = STEPS[name]
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+            source = source if isinstance(source, str) else pool.submit(generate, *source).result()
+            found = pool.submit(_measured, step, source, torch.device(options.device), torch.get_num_threads()).result()
+        print(name, found, flush=True)
+        results = json.loads(path.read_text()) if path.exists() else {}
+        path.write_text(json.dumps(results | {name: found}, indent=1) + "\n")
