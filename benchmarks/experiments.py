@@ -95,6 +95,8 @@ def _riq_kgc():
 def _classic_and_blends():
     for name, label in (("transe", "TransE"), ("distmult", "DistMult"), ("rotate", "RotatE")):
         yield Experiment("classic", "codex-s", label, name)
+    yield Experiment("classic", "codex-s", "ComplEx, best", "complex", "best", target=0.465)
+    yield Experiment("classic", "codex-s", "ComplEx, float32", "complex", settings={"precision": "float32"})
     for graph, target in (("codex-s", 0.465), ("codex-m", 0.340), ("fb15k-237", 0.345), ("wn18rr", None)):
         yield Experiment("classic", graph, "ComplEx", "complex", seeds=THREE if target else (0,), target=target)
     for graph, target in (("codex-s", 0.480), ("codex-m", 0.355), ("fb15k-237", 0.37), ("wn18rr", 0.51)):

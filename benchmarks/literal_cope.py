@@ -33,7 +33,13 @@ def exp0(x, k):  # Eq. 7
 
 
 class LiteralCoPE(KGEModel):
-    """``variant`` is None, "A", "C", "M", or "E" for CoEE. Indices broadcast, so a query is computed once."""
+    """``variant`` is None, "A", "C", "M", or "E" for CoEE.
+
+    The loss scores each triple by itself, as the paper's Algorithm 1 and PyG's models do. With ``broadcast``,
+    a query's side is computed once for all its negatives, which is the first thing that one would optimise.
+    """
+
+    broadcast = False
 
     def __init__(self, num_nodes, num_relations, hidden_channels, variant=None, curvature=1.0, negatives=50):
         super().__init__(num_nodes, num_relations, hidden_channels)
@@ -86,7 +92,8 @@ class LiteralCoPE(KGEModel):
         source, target = torch.cat([head_index, tail_index]), torch.cat([tail_index, head_index])
         rel = torch.cat([rel_type, rel_type + self.num_relations])
         drawn = torch.randint(self.num_nodes, (len(target), self.negatives), device=target.device)
-        scores = self(source[:, None], rel[:, None], torch.cat([target[:, None], drawn], 1))
+        triples = source[:, None], rel[:, None], torch.cat([target[:, None], drawn], 1)
+        scores = self(*(triples if self.broadcast else torch.broadcast_tensors(*triples)))
         labels = torch.zeros_like(scores)
         labels[:, 0] = 1
         return F.binary_cross_entropy_with_logits(scores, labels)

@@ -6,7 +6,8 @@ from importlib.util import find_spec
 import torch
 
 INSTALLED = find_spec("pykeen") is not None
-logging.getLogger("pykeen").setLevel(logging.ERROR)
+for name in ("pykeen", "torch_max_mem"):
+    logging.getLogger(name).setLevel(logging.ERROR)
 
 
 def _factory(graph, triples):

@@ -153,6 +153,8 @@ def cope_training(setup):
         sizes, small = (graph.num_nodes, graph.num_relations, WIDTH), graph.name == "codex-s"
         model = CoPE(*sizes).to(setup.device)
         literal, few = LiteralCoPE.like(model), setup.moved(setup.sample(graph, "train", 64 * 24))
+        shared = LiteralCoPE.like(model)
+        shared.broadcast = True
         losses = [(torch.manual_seed(0), one.loss(*select(few, slice(64))))[1] for one in (model, literal)]
         assert_close(*losses)
         epoch = setup.sample(graph, "train", 32_888)
@@ -161,7 +163,8 @@ def cope_training(setup):
                 "cope", graph, epoch, setup, preset="paper", sparse=not small and setup.device.type == "cpu"
             ),
             "PyG loop": pyg_loop(model, setup.moved(select(epoch, slice(64 * (256 if small else 64)))), 64),
-            "literal CoPE": pyg_loop(literal, few, 64),
+            "literal CoPE": pyg_loop(literal, select(few, slice(len(few[0]) // 2)), 64),
+            "literal, broadcast": pyg_loop(shared, few, 64),
         }
         if peers.INSTALLED:
             peer = peers.model("MuRE", graph, WIDTH, setup.device, loss="bcewithlogits")
@@ -169,6 +172,8 @@ def cope_training(setup):
         targets = {
             ("fit", "PyKEEN MuRE"): setup.target(10 if small else 5),
             ("fit", "literal CoPE"): setup.target(35 if small else None, 5),
+            ("fit", "literal, broadcast"): None,
+            ("PyG loop", "literal, broadcast"): None,
             ("PyG loop", "PyKEEN MuRE"): setup.target(None if small else 3),
             ("PyG loop", "literal CoPE"): setup.target(25 if small else None),
         }

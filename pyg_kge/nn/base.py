@@ -59,7 +59,8 @@ class QueryModel(KGEModel):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         model = super().__new__(cls)
-        model.__dict__["constructed_with"] = args, kwargs  # So that `fit` can save how to rebuild it.
+        # So that `fit` can save how to rebuild it.
+        model.__dict__["constructed_with"] = args, {name: value for name, value in kwargs.items() if name != "saved"}
         return model
 
     def encode(self, head: Tensor, rel: Tensor, target: Tensor | None = None) -> Query:

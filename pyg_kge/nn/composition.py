@@ -24,6 +24,8 @@ class CompositionModel(QueryModel):
         gates: Not in the paper: per-relation diagonal gates before and after :math:`W`.
         loop_bias: Not in the paper: a per-relation bias for ``tail == head``.
         dropout: Not in the paper: dropout on the subject's embedding.
+        reflect: Not in the paper: without gates, starts :math:`W` as a reflection of half of the coordinates,
+            which suits symmetric relations and does not favour the subject itself.
         sparse: Gives the entities' embeddings and biases sparse gradients.
     """
 
@@ -38,12 +40,13 @@ class CompositionModel(QueryModel):
         gates: bool = False,
         loop_bias: bool = False,
         dropout: float = 0.0,
+        reflect: bool = False,
         sparse: bool = False,
     ) -> None:
         super().__init__(num_nodes, num_relations, hidden_channels, sparse)
         if activation not in ACTIVATIONS:
             raise ValueError(f"Unknown activation {activation!r}: use {', '.join(ACTIVATIONS)}.")
-        self.activation, self.dropout = activation, dropout
+        self.activation, self.dropout, self.reflect = activation, dropout, reflect
         self.rel_emb = Embedding(2 * num_relations, 2 * hidden_channels)
         self.entity_lin = Linear(hidden_channels, hidden_channels, bias=False)
         self.rel_lin = Linear(hidden_channels, hidden_channels)
@@ -61,6 +64,12 @@ class CompositionModel(QueryModel):
                 torch.nn.init.xavier_normal_(parameter)
             else:
                 torch.nn.init.constant_(parameter, float(name == "gates"))
+        if self.gates is not None:
+            # Each relation starts as its own diagonal map, and W as no mixing at all: it learns faster and better.
+            torch.nn.init.normal_(self.gates[:, : self.hidden_channels])
+            torch.nn.init.eye_(self.entity_lin.weight)
+        elif self.reflect:
+            torch.nn.init.eye_(self.entity_lin.weight).detach()[::2].neg_()
 
     def distinct(self, rel: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the relations to compute on, and each query's place among them."""

@@ -54,16 +54,21 @@ class CoPE(CompositionModel):
         gates: bool = False,
         loop_bias: bool = False,
         dropout: float = 0.0,
+        reflect: bool = False,
         sparse: bool = False,
     ) -> None:
-        super().__init__(num_nodes, num_relations, hidden_channels, activation, gates, loop_bias, dropout, sparse)
+        super().__init__(
+            num_nodes, num_relations, hidden_channels, activation, gates, loop_bias, dropout, reflect, sparse
+        )
         if variant not in VARIANTS:
             raise ValueError(f"Unknown variant {variant!r}: use 'A', 'C', 'M' or None.")
         if not curvature > 0:
             raise ValueError("curvature must be positive. CoEE is the flat model.")
         if variant == "A":
-            if gates or dropout:
-                raise ValueError("CoPE-A has no projection, so it takes neither gates nor dropout.")
+            if gates or dropout or reflect:
+                raise ValueError(
+                    "CoPE-A has no projection, so set gates, dropout and reflect to 0, or use the paper preset."
+                )
             del self.entity_lin, self.rel_lin
         self.variant, self.initial_curvature = variant, curvature
         self.log_curvature = Parameter(torch.tensor(math.log(curvature))) if learn_curvature else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -46,7 +47,7 @@ def write_embeddings(run: Predictor, path: Path, relations: bool, overwrite: boo
     with run.frozen() as scorer:
         model = scorer.embedding_part() if isinstance(scorer, Blend) else scorer
         labels, vectors = run.graph.entities, model.entity_embeddings()
-        extras: dict[str, np.ndarray] = {}
+        extras: dict[str, Any] = {}
         if relations:
             table = (model.model if isinstance(model, GeneralModel) else model).rel_emb.weight
             vectors = model.every_relation() if isinstance(model, ClassicModel) else table
@@ -62,7 +63,7 @@ def write_embeddings(run: Predictor, path: Path, relations: bool, overwrite: boo
 
         def write(file: Path) -> None:
             with open(file, "wb") as stream:
-                np.savez(stream, allow_pickle=False, labels=np.array(labels), embeddings=values, **extras)
+                np.savez(stream, labels=np.array(labels), embeddings=values, **extras)
 
         write_new(path, write, overwrite)
         return

@@ -1,5 +1,6 @@
 """A last fit on every known triple."""
 
+import copy
 import os
 from dataclasses import replace
 
@@ -30,7 +31,7 @@ def finalize(
     Nothing is left to measure on, so the metrics are the held-out run's, and say so. For your own class,
     pass a new instance as ``model``.
     """
-    old = run if isinstance(run, Run) else load(run)
+    old = run if isinstance(run, Run) else load(run, copy.deepcopy(model))
     if old.metrics is None or old.plan.held_out_metrics is not None:
         raise ValueError("Only a finished run, and not a final one, can be finalized.")
     session = Session.open(out, device, overwrite=overwrite, progress=progress)

@@ -15,7 +15,7 @@ from ..data.triples import sorted_unique
 from ..ranking.blocks import device_of
 from ..ranking.evaluation import check_compatible
 from . import folder as folders
-from . import growing, recipes, registry, storage
+from . import growing, memory, recipes, registry, storage
 from .blending import blend_in
 from .run import Run, load
 from .session import Session, fresh_model
@@ -45,7 +45,8 @@ def fit(
         model: A name (``"cope"`` by default), or a ``KGEModel`` to train in place.
         out: The run folder. Without one, nothing is saved.
         preset: ``"default"``, ``"best"`` or ``"paper"``.
-        start_from: An earlier run, whose settings and weights carry over, matched by label.
+        start_from: An earlier run, whose settings and weights carry over, matched by label. For your own
+            class, give the loaded run.
         resume: Continues the run in ``out``, or starts it if there is none. What is given must match it.
         overwrite: Replaces the run in ``out``.
         minutes: Pauses after this much training, for ``resume`` to continue.
@@ -80,6 +81,7 @@ def fit(
     plan = _plan(model, graph, preset, settings, old, session.device)
     if isinstance(model, KGEModel):
         check_compatible(model, graph)
+        memory.check_fits(plan, graph, session.device)
         if trained_on := getattr(model, "trained_on", None):  # Its weights know that graph's training triples.
             graph = growing.resplit(graph, trained_on)
             plan.grown = True

@@ -1,13 +1,12 @@
 """Refuses a model that will not fit, before it is built."""
 
-import inspect
 from pathlib import Path
 
 import psutil
 import torch
 
 from ..data import KnowledgeGraph
-from .registry import MODELS
+from .registry import MODELS, default_arguments
 from .settings import Plan
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -23,8 +22,7 @@ def available(device: torch.device) -> int:
 
 def estimate(plan: Plan, graph: KnowledgeGraph, width: int) -> int:
     """Returns roughly the bytes that training needs at a given ``hidden_channels``."""
-    signature = inspect.signature(MODELS[plan.model].__init__)  # type: ignore[misc]
-    arguments = {name: p.default for name, p in signature.parameters.items()} | plan.arguments
+    arguments = default_arguments(plan.model) | plan.arguments
     settings, nodes = plan.settings, graph.num_nodes
     queries = 2 * min(settings.batch_size, graph.train.num_edges)
     numbers = width * (2 if plan.model in ("complex", "rotate") else 1)
@@ -43,7 +41,7 @@ def estimate(plan: Plan, graph: KnowledgeGraph, width: int) -> int:
 
 def check_fits(plan: Plan, graph: KnowledgeGraph, device: torch.device) -> None:
     width, free = plan.arguments.get("hidden_channels"), available(device)
-    if width is None:
+    if plan.model not in MODELS or "hidden_channels" not in plan.arguments:
         return
     if not isinstance(width, int) or width < 1:
         raise ValueError(f"hidden_channels must be a whole number above 0, not {width!r}.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor
-from torch.nn import Embedding, Module, Parameter
+from torch.nn import Embedding, Linear, Module, Parameter
 
 from ..nn.composition import CompositionModel
 from ..nn.kernels.adam import RowAdam
@@ -32,10 +32,16 @@ class Optimizer:
             [p for p in parameters if p not in sparse],
         )
         self.inner: list[torch.optim.Optimizer] = [RowAdam(self.sparse)] if self.sparse else []
-        if self.dense and settings.optimizer == "adam":
-            self.inner.append(torch.optim.AdamW(self.dense, weight_decay=settings.weight_decay, fused=True))
-        elif self.dense:
-            self.inner.append(torch.optim.Adamax(self.dense))
+        layers = {p for module in model.modules() if isinstance(module, Linear) for p in module.parameters()}
+        groups = [
+            {"params": members, "share": settings.layer_lr_share if in_layer else 1.0}
+            for in_layer in (False, True)
+            if (members := [p for p in self.dense if (p in layers and settings.layer_lr_share != 1) == in_layer])
+        ]
+        if groups and settings.optimizer == "adam":
+            self.inner.append(torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True))
+        elif groups:
+            self.inner.append(torch.optim.Adamax(groups))
 
     def step(self, lr: float) -> None:
         """Applies the gradients and clears them."""
@@ -48,7 +54,8 @@ class Optimizer:
             if parameter.grad is not None and not parameter.grad.is_sparse:  # From scoring every entity.
                 parameter.grad = parameter.grad.to_sparse(1)
         for optimizer in self.inner:
-            optimizer.param_groups[0]["lr"] = lr
+            for group in optimizer.param_groups:
+                group["lr"] = lr * group.get("share", 1)
             optimizer.step()
         for parameter in self.parameters:
             parameter.grad = None

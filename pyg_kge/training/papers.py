@@ -1,11 +1,10 @@
 """The published recipes, and how a plan departs from them."""
 
-import inspect
 from dataclasses import asdict
 from typing import Any
 
 from ..data import KnowledgeGraph
-from .registry import MODELS
+from .registry import default_arguments
 from .settings import Plan, Settings
 
 _COPE = {
@@ -61,15 +60,9 @@ def recipe(name: str | None, graph: KnowledgeGraph) -> dict[str, Any]:
 def departures(plan: Plan, graph: KnowledgeGraph) -> list[str]:
     if plan.model not in ("cope", "coee", "riq-kgc"):
         return []
-    signature = inspect.signature(MODELS[plan.model].__init__)  # type: ignore[misc]
-    defaults = {name: parameter.default for name, parameter in signature.parameters.items()}
-    published = defaults | asdict(Settings()) | recipe(plan.model, graph)
-
-    def plain(value: Any) -> Any:
-        return list(value) if isinstance(value, tuple) else value
-
+    published = default_arguments(plan.model) | asdict(Settings()) | recipe(plan.model, graph)
     return sorted(
         f"{'equation' if key in _EQUATIONS else 'recipe'}: {key}={value} (paper: {published[key]})"
         for key, value in plan.flat().items()
-        if key not in _INCIDENTAL and plain(value) != plain(published[key])
+        if key not in _INCIDENTAL and value != published[key]
     )

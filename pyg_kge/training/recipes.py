@@ -1,22 +1,24 @@
 """What each preset means, for a model, a graph and a device."""
 
 import difflib
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..data import KnowledgeGraph
 from . import papers
-from .registry import MODELS, argument_names
+from .registry import MODELS, default_arguments
 from .settings import Plan, Settings
 
 PRESETS = ("default", "best", "paper")
 SETTING_NAMES = tuple(spec.name for spec in fields(Settings))
-# Softmax runs over all entities up to the first size. From the second, gradients are sparse.
-SAMPLED_FROM, SPARSE_FROM, NARROW_FROM = 3_000, 10_000, 100_000
+# Numbers of entities from which a graph is treated differently.
+SAMPLED_FROM, MEDIUM_FROM, SPARSE_FROM, NARROW_FROM = 1_000, 10_000, 30_000, 100_000
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -32,62 +34,81 @@ def _epochs(graph: KnowledgeGraph, at_codex_s: float, most: int) -> int:
 
 def _shallow(graph: KnowledgeGraph, width: int, epochs: float, device: torch.device) -> dict[str, Any]:
     nodes, triples = graph.num_nodes, graph.train.num_edges
+    # A step's cost grows with the square of the batch, which the largest graphs cannot afford.
+    medium = MEDIUM_FROM <= nodes < NARROW_FROM
+    sparse = nodes >= (SPARSE_FROM if device.type == "cpu" else NARROW_FROM)
     return {
         "hidden_channels": width if nodes < NARROW_FROM else 64,
-        "sparse": nodes >= SPARSE_FROM and device.type == "cpu" or nodes >= NARROW_FROM,
-        "epochs": _epochs(graph, epochs, 300),
-        "batch_size": 128 if triples < 10_000 else 256 if triples < 100_000 else 512,
-        "negatives": None if nodes < 1_000 else 256 if nodes < SAMPLED_FROM else 512,
+        "sparse": sparse,
+        "epochs": _epochs(graph, epochs, int(5 * epochs)),
+        # Dense Adam learns a little better than lazy Adam, and needs large batches to pay for its pass over the table.
+        "batch_size": 128 if triples < 10_000 else 256 if not medium else 512 if sparse else 1024,
+        "negatives": None if nodes < SAMPLED_FROM else 512 if medium else 256,
     }
 
 
 def _cope(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
-    recipe = _shallow(graph, 400 if best else 200, 80 if best else 40, device)
-    return recipe | {
-        "loop_bias": True,
-        "activation": "none",
-        "dropout": 0.2,
-        "regularization": 0.1,
-        "lr": 3e-3,
-    }
+    recipe = _shallow(graph, 400 if best else 200, 40 if best else 30, device) | {"loop_bias": True}
+    if graph.num_nodes < SAMPLED_FROM:  # Few entities are soon memorised, and gain from the activation.
+        return recipe | {"dropout": 0.4, "weight_decay": 1.0, "lr": 3e-3}
+    recipe |= {"gates": True, "reflect": True, "activation": "none", "layer_lr_share": 0.1}
+    if best:
+        return recipe | {"dropout": 0.15, "regularization": 0.15, "lr": 2.5e-3 * (1 + recipe["sparse"])}
+    return recipe | {"dropout": 0.2, "regularization": 0.1, "lr": 5e-3 * (1 + recipe["sparse"])}
 
 
 def _bilinear(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
-    recipe = _shallow(graph, 512 if best else 256, 40 if best else 25, device)
-    return recipe | {"lr": 1e-2, "regularization": 0.01, "precision": _fast_precision(device)}
+    recipe = _shallow(graph, 512 if best else 256, 45 if best else 27, device)
+    recipe |= {"lr": 0.015, "regularization": 0.008, "precision": _fast_precision(device)}
+    if best:
+        recipe["batch_size"] *= 2
+    if graph.train.num_edges < 4 * graph.num_nodes:  # Little is known of each entity.
+        return recipe | {"lr": 0.03, "regularization": 0.1}
+    if graph.num_relations > 100:  # Telling so many relations apart is a signal of its own.
+        recipe |= {"lr": 0.02, "regularization": 0.03, "relation_prediction": 0.5}
+    elif graph.num_nodes >= MEDIUM_FROM:
+        recipe |= {"regularization": 0.015, "relation_prediction": 0.05}
+    return recipe
 
 
 def _transe(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
-    recipe = _shallow(graph, 512 if best else 256, 60 if best else 25, device)
+    recipe = _shallow(graph, 512 if best else 256, 50 if best else 20, device)
     return recipe | {"p_norm": 2, "lr": 1e-2, "logit_scale": 20}
 
 
 def _rotate(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
-    recipe = _shallow(graph, 256 if best else 128, 60 if best else 25, device)
+    recipe = _shallow(graph, 256 if best else 128, 50 if best else 20, device)
     return recipe | {"lr": 1e-2, "logit_scale": 3, "regularization": 0.01}
 
 
 def _riq_kgc(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
-    shallow = _shallow(graph, 0, 0, device)
     if device.type == "cuda" and graph.num_nodes < NARROW_FROM:
         shorter = {} if best else {"epochs": _epochs(graph, 100, 300), "fine_tune_epochs": 0}
         return papers.recipe("riq-kgc", graph) | {"precision": _fast_precision(device)} | shorter
-    return {
-        "hidden_channels": 64,
+    few = graph.num_nodes < SAMPLED_FROM
+    recipe = _shallow(graph, 64 if few else 128, 26 if best else 12, device)
+    del recipe["sparse"]
+    return recipe | {
         "layers": [1, 1, 1],
         "heads": 4,
+        "feed_forward": 128,
         "num_neighbors": 4,
         "neighbor_dropout": 0.5,
         "hop_sizes": [10, 25, 60],
         "normalize": True,
-        "embedding_dropout": 0.1,
-        "epochs": _epochs(graph, 120 if best else 50, 100),
-        "batch_size": shallow["batch_size"],
-        "negatives": shallow["negatives"],
-        "lr": 1e-2,
+        "loop_bias": True,
+        "shortcut": True,
+        "dropout": 0.0,
+        "embedding_dropout": 0.4 if few else 0.2,
+        "source_noise": [0, 0, 0],
+        "recovery_weight": 0.0,
+        "batch_size": 128 if few else 512,
+        "lr": 1e-2 if few else 8e-3,
         "warmup": 0.1,
-        "weight_decay": 0.1,
+        "weight_decay": 0.05,
+        "regularization": 0.1,
         "clip": 1.0,
+        "precision": "float32" if few else _fast_precision(device),
     }
 
 
@@ -95,7 +116,7 @@ def _paths(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str,
     return {
         "epochs": _epochs(graph, 6 if best else 3, 30),
         "batch_size": 128 if graph.train.num_edges < 50_000 else 256,
-        "negatives": None if graph.num_nodes < SAMPLED_FROM else 2048,
+        "negatives": None if graph.num_nodes < MEDIUM_FROM else 2048,
         "lr": 0.05,
         "regularization": 1.0,
     }
@@ -140,6 +161,8 @@ def check_names(given: Mapping[str, Any], allowed: list[str]) -> None:
 
 def make_plan(name: str, values: Mapping[str, Any], preset: str, graph: KnowledgeGraph) -> Plan:
     """Sorts flat values into a plan, and notes where it departs from the model's paper."""
+    # As JSON will give them back, so that nothing fails at saving and a resumed run compares equal.
+    values = json.loads(json.dumps(values, default=lambda value: np.asarray(value).tolist()))
     settings = {key: value for key, value in values.items() if key in SETTING_NAMES}
     epochs = settings.get("epochs")
     settings.setdefault("validate_every", max(1, epochs // 10) if isinstance(epochs, int) else 1)
@@ -155,4 +178,4 @@ def make_plan(name: str, values: Mapping[str, Any], preset: str, graph: Knowledg
 def allowed_names(name: str) -> list[str]:
     if name not in MODELS:
         raise ValueError(f"Unknown model {name!r}: use {', '.join(MODELS)} or blend.")
-    return [*SETTING_NAMES, *argument_names(name)]
+    return [*SETTING_NAMES, *default_arguments(name)]

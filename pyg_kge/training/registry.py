@@ -28,11 +28,15 @@ CLASSES = MODELS | PLAIN
 _FROM_THE_GRAPH = ("self", "num_nodes", "num_relations", "edge_index", "edge_type", "saved")
 
 
-def argument_names(name: str) -> list[str]:
-    """Returns the constructor arguments that a user can set."""
+def _parameters(cls: Any) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(cls.__init__).parameters
+
+
+def default_arguments(name: str) -> dict[str, Any]:
+    """Returns the constructor arguments that a user can set, with their defaults as JSON would hold them."""
     cls = PLAIN.get(f"pyg-{name}", CLASSES.get(name))
-    names = inspect.signature(cls.__init__).parameters if cls else ()  # type: ignore[misc]
-    return [name for name in names if name not in _FROM_THE_GRAPH]
+    defaults = {key: p.default for key, p in _parameters(cls).items() if key not in _FROM_THE_GRAPH} if cls else {}
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in defaults.items()}
 
 
 def family(model: kge.KGEModel) -> str | None:
@@ -46,10 +50,10 @@ def describe(model: kge.KGEModel) -> tuple[str, dict[str, Any]]:
     if name is None:
         return f"custom:{type(model).__qualname__}", {"hidden_channels": model.hidden_channels}
     if name in PLAIN:
-        own = {key: getattr(model, key) for key in argument_names(name) if key != "sparse"}
+        own = {key: getattr(model, key) for key in default_arguments(name) if key != "sparse"}
         return name, {**own, "sparse": model.node_emb.sparse}
     args, kwargs = model.constructed_with
-    given = dict(zip(list(inspect.signature(type(model).__init__).parameters)[1:], args)) | kwargs
+    given = dict(zip(list(_parameters(type(model)))[1:], args)) | kwargs
     return name, {key: value for key, value in given.items() if key not in _FROM_THE_GRAPH}
 
 
@@ -62,6 +66,6 @@ def build(plan: Plan, graph: KnowledgeGraph, saved: Mapping[str, Tensor] | None 
         name = plan.model.removeprefix("custom:")
         raise ValueError(f"This run's model is your own class {name}. In Python, pass an instance as model=.")
     cls, arguments = CLASSES[plan.model], dict(plan.arguments)
-    if "edge_index" in inspect.signature(cls.__init__).parameters:  # type: ignore[misc]
+    if "edge_index" in _parameters(cls):
         arguments.update(edge_index=graph.train.edge_index, edge_type=graph.train.edge_type, saved=saved)
     return cls(graph.num_nodes, graph.num_relations, **arguments)

@@ -25,11 +25,10 @@ from .settings import Plan
 
 def fresh_model(plan: Plan, graph: KnowledgeGraph, device: torch.device) -> KGEModel:
     """Builds a plan's model from its seed, if it fits in memory."""
-    if plan.model in registry.MODELS:
-        memory.check_fits(plan, graph, device)
+    memory.check_fits(plan, graph, device)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(plan.settings.seed)
-        if "hide_pairs" in registry.argument_names(plan.model) and plan.arguments.get("hide_pairs") is None:
+        if "hide_pairs" in registry.default_arguments(plan.model) and plan.arguments.get("hide_pairs") is None:
             plan.arguments["hide_pairs"] = should_hide_pairs(graph)
         try:
             return registry.build(plan, graph)
