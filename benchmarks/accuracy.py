@@ -56,7 +56,7 @@ def measure(experiment, seed, options):
         "seed": seed,
         **record,
         **about,
-        "settings": {} if experiment.parts else run.settings,
+        "settings": {} if run.plan.parts else run.settings,
     }
 
 

@@ -57,7 +57,7 @@ def _cope():
     for width, published in COPE_NARROW.items():
         settings = EQ_13 | {
             "hidden_channels": width,
-            "lr": 0.01,
+            "lr": 0.015,
             "dropout": 0,
             "regularization": width / 800,
             "epochs": 50,
@@ -108,4 +108,9 @@ def _classic_and_blends():
         yield Experiment("blend", graph, "blend", "blend", seeds=seeds, target=target, parts=parts)
 
 
-EXPERIMENTS = {one.name: one for group in (_cope, _riq_kgc, _classic_and_blends) for one in group()}
+def _untuned():
+    for name in ("cope", "coee", "riq-kgc", "transe", "distmult", "complex", "rotate", "paths", "blend"):
+        yield Experiment("untuned", "example", name, name, seeds=(0,))
+
+
+EXPERIMENTS = {one.name: one for group in (_cope, _riq_kgc, _classic_and_blends, _untuned) for one in group()}

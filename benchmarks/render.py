@@ -128,7 +128,7 @@ def scale_tables():
             x["epochs"],
             number(x["triples_a_second"]),
             number(x["pykeen_triples_a_second"]) if "pykeen_triples_a_second" in x else "",
-            share(x["valid_mrr"]),
+            f"{share(x['test_mrr'])} ({share(x['popularity_mrr'])})",
             f"{duration(x['ranking_seconds'])}, {x['ranking_added_gib']:.2f} GiB",
         ]
         for x in steps.values()
@@ -139,7 +139,7 @@ def scale_tables():
         "epochs",
         "triples a second",
         "PyKEEN MuRE",
-        "validation MRR",
+        "test MRR (by popularity)",
         "ranking 1,000 test triples adds",
     ]
     parts = (

@@ -15,7 +15,8 @@ import pyarrow.csv
 import torch
 
 from pyg_kge import KnowledgeGraph, RiQKGC, datasets, evaluate, fit
-from pyg_kge.data.triples import select
+from pyg_kge.data.triples import select, with_inverses
+from pyg_kge.nn import Query, QueryModel
 
 from . import peers
 from .timing import RESULTS, hardware, peak_memory
@@ -28,13 +29,15 @@ def generate(nodes, count):
     """Writes a graph with hubs and something to learn, and returns its path.
 
     Entities come in communities. Nine tails in ten are among the head's community's favourites for the
-    relation; the tenth is a hub of the whole graph. Both are drawn with Zipf's law.
+    relation; the tenth is a hub of the whole graph. Both have heavy tails.
     """
     path = FOLDER / f"{nodes}-{count}.tsv"
     if not path.exists():
         chance = np.random.default_rng(0)
         head, rel = np.arange(count) % nodes, chance.integers(RELATIONS, size=count)
-        local, hub = ((size ** chance.random(count)).astype(np.int64) - 1 for size in (COMMUNITY, nodes))
+        local, hub = (
+            (size ** chance.random(count) ** power).astype(np.int64) - 1 for size, power in ((COMMUNITY, 2), (nodes, 1))
+        )
         local = head // COMMUNITY * COMMUNITY + (local + rel % 4 * (COMMUNITY // 4)) % COMMUNITY
         tail = np.where(chance.random(count) < 0.9, local, hub * 7919) % nodes
         FOLDER.mkdir(parents=True, exist_ok=True)
@@ -42,6 +45,21 @@ def generate(nodes, count):
             pa.table({"head": head, "relation": rel, "tail": tail}), path, pyarrow.csv.WriteOptions(delimiter="\t")
         )
     return path
+
+
+class Popularity(QueryModel):
+    """Ranks entities by how often they answer the relation: what there is to know without the query's entity."""
+
+    def __init__(self, graph):
+        super().__init__(graph.num_nodes, graph.num_relations, hidden_channels=1)
+        _, rel, tail = with_inverses(*graph.triples("train"), graph.num_relations)
+        self.counts = torch.zeros(2 * graph.num_relations, graph.num_nodes).index_put_((rel, tail), torch.ones(1), True)
+
+    def encode(self, head, rel, target=None):
+        return Query(head, rel, head, head)
+
+    def score(self, query, candidates=slice(None)):
+        return self.counts[:, candidates][query.rel]
 
 
 def timed(work):
@@ -81,9 +99,13 @@ def training(path, device):
         graph.entities, graph.relations, {"train": select(graph.triples("test"), slice(None, None, 10))}
     )
     sample = replace(graph, test=part.train)
-    added, found["ranking_seconds"] = timed(partial(peak_memory, partial(evaluate, run.model, sample), device))
+    results, ranking = [], partial(evaluate, run.model, sample)
+    added, found["ranking_seconds"] = timed(partial(peak_memory, lambda rank=ranking: results.append(rank()), device))
+    found["test_mrr"] = results[0].mrr
+    popular = Popularity(graph)
+    found["popularity_mrr"] = evaluate(popular, sample).mrr
     found["ranking_added_gib"], settings = added / 2**30, run.plan.settings
-    del run
+    del run, ranking, popular
     if peers.INSTALLED:
         # Its negatives are per triple, so it gets the paper's 50, and the same batch size.
         peer, triples = (

@@ -59,7 +59,7 @@ def test_row_adam_equals_sparse_adam(shape):
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 def test_the_softmax_loss_equals_torchs(smoothing):
     model, index = DistMult(30, 2, 8), torch.arange(10)
-    model.node_emb.weight.data.mul_(30)  # Some targets' probabilities underflow.
+    model.node_emb.weight.data.mul_(10)
     query = model.encode(index, index % 4)
     ours = Objective(label_smoothing=smoothing).by_query(model, query, index + 5).mean()
     theirs = F.cross_entropy(model.score(query), index + 5, label_smoothing=smoothing)

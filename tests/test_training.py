@@ -169,6 +169,8 @@ def test_divergence_keeps_the_best_weights(example, tmp_path, at_step):
     assert run.metrics["valid"]["mrr"] == pytest.approx(max(line["valid"]["mrr"] for line in run.history))
     with pytest.raises(FloatingPointError, match="Lower lr"):
         fit("distmult", example, lr=1e30)
+    with pytest.raises(FloatingPointError, match="Lower lr"):
+        fit("cope", example, lr=1e4, weight_decay=0, regularization=0.1)
 
 
 def test_nothing_is_overwritten_unasked(example, tmp_path):

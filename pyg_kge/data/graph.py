@@ -165,7 +165,7 @@ class KnowledgeGraph:
         entities, relations = self._label_arrays
         head, rel, tail = (index.cpu().numpy() for index in triples)
         names = {"head": entities.take(head), "relation": relations.take(rel), "tail": entities.take(tail)}
-        return pd.DataFrame({**names, **columns}, copy=False)
+        return pd.DataFrame({**names, **columns}, pd.RangeIndex(len(rel)), copy=False)
 
     @cached_property
     def _label_arrays(self) -> list[pd.api.extensions.ExtensionArray]:

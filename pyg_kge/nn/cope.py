@@ -66,9 +66,7 @@ class CoPE(CompositionModel):
             raise ValueError("curvature must be positive. CoEE is the flat model.")
         if variant == "A":
             if gates or dropout or reflect:
-                raise ValueError(
-                    "CoPE-A has no projection, so set gates, dropout and reflect to 0, or use the paper preset."
-                )
+                raise ValueError("CoPE-A has no projection, so gates, dropout and reflect do not apply.")
             del self.entity_lin, self.rel_lin
         self.variant, self.initial_curvature = variant, curvature
         self.log_curvature = Parameter(torch.tensor(math.log(curvature))) if learn_curvature else None

@@ -20,11 +20,10 @@ class _CrossEntropy(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, column: Tensor, smoothing: float) -> Tensor:
         column = column[:, None]
         slope = logits.softmax(1)
-        # The likeliest column gives the normaliser where the target's own probability has underflowed.
-        normaliser = logits.amax(1).float() - slope.amax(1).float().log()
-        loss = normaliser - (1 - smoothing) * logits.gather(1, column)[:, 0].float()
+        # Where the probability underflows, the value is capped at about 87. The gradient stays exact.
+        loss = -slope.gather(1, column)[:, 0].float().clamp(min=1e-38).log()
         if smoothing:
-            loss -= smoothing * logits.mean(1).float()
+            loss += smoothing * (logits.gather(1, column)[:, 0] - logits.mean(1)).float()
             slope -= smoothing / logits.size(1)
         ctx.save_for_backward(slope.scatter_add_(1, column, slope.new_full(column.shape, smoothing - 1)))
         return loss

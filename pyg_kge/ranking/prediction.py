@@ -129,7 +129,7 @@ class Predictor:
         return frame.assign(evidence=self._explain(indexed)) if explain else frame
 
     def sample_queries(self, count: int = 5) -> list[tuple[str, str, None]]:
-        """Returns tail queries on different relations, preferring those that a known fact does not settle."""
+        """Returns tail queries on different relations, among those with the fewest known answers."""
         graph = self.graph
         triples = select(graph.triples("train"), slice(None, None, 1 + graph.train.num_edges // 2000))
         head, rel, _ = select(triples, scramble(*triples).argsort())
@@ -140,7 +140,8 @@ class Predictor:
         pairs = frame.merge(related, left_on="rel", right_on="rel_x")[["head", "rel_y"]].to_numpy(copy=True)
         head, rel = torch.from_numpy(pairs).T.contiguous()
         start, stop = KnownAnswers(graph, head).ranges(head, rel)
-        chosen = pd.DataFrame(pairs[(stop - start).argsort(stable=True).numpy()]).drop_duplicates(1)[:count]
+        answers = (stop - start).numpy()
+        chosen = pd.DataFrame(pairs[answers == answers.min()]).drop_duplicates(1)[:count]
         return [(graph.entities[h], graph.relations[r], None) for h, r in chosen.to_numpy()]
 
     def nearest(self, entity: str, k: int = 10) -> pd.DataFrame:

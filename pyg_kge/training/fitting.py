@@ -115,6 +115,8 @@ def _plan(
         values, preset = old.settings, old.plan.preset
     else:
         values = recipes.recipe(family, graph, preset or "default", device) | (old.plan.arguments if old else {})
+    if settings.get("variant") == "A":  # It has no projection for these to act on.
+        values = {key: value for key, value in values.items() if key not in ("gates", "dropout", "reflect")}
     if isinstance(model, KGEModel):
         values = {key: value for key, value in values.items() if key in recipes.SETTING_NAMES} | fixed
     plan = recipes.make_plan(name, values | settings, preset or "default", graph)

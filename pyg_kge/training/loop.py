@@ -30,6 +30,8 @@ from .storage import under
 # Validation while training uses a fixed sample of at most this many triples, and of scores a side.
 VALIDATION_TRIPLES, VALIDATION_SCORES = 5_000, 10**9
 FINE_TUNING_PATIENCE = 3
+# An epoch whose mean loss is this many times the first step's has diverged, even if it is still finite.
+DIVERGED = 1_000
 # The loss is read, and the processes confer, about this often.
 SECONDS_A_CHECK = 0.25
 # Training runs this many times as long as the last checkpoint took before it takes another.
@@ -49,6 +51,7 @@ class Progress:
     epochs: list[int] = field(default_factory=lambda: [0])  # Finished, for each stage begun.
     step: int = 0  # Within the epoch.
     loss: float = 0.0  # Summed over those steps.
+    first_loss: float | None = None
     seconds: float = 0.0
     best_mrr: float | None = None
     kept_epochs: list[int] = field(default_factory=list)
@@ -192,7 +195,9 @@ class Trainer:
             progress.step += 1
             if len(losses) == stride or progress.step == length:
                 progress.loss += float(self.world.total(torch.stack(losses).double().sum()))
-                if not math.isfinite(progress.loss):
+                if progress.first_loss is None:
+                    progress.first_loss = progress.loss
+                if not abs(progress.loss) < DIVERGED * length * max(1, abs(progress.first_loss)):
                     raise FloatingPointError
                 (slow,) = self.world.any(time.perf_counter() - checked > SECONDS_A_CHECK / 2)
                 losses, stride, checked = [], stride * (1 if slow else 2), time.perf_counter()

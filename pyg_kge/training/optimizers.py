@@ -31,7 +31,8 @@ class Optimizer:
             [p for p in parameters if p in sparse],
             [p for p in parameters if p not in sparse],
         )
-        self.inner: list[torch.optim.Optimizer] = [RowAdam(self.sparse)] if self.sparse else []
+        # No momentum there: a rarely touched row would replay a stale gradient at each later touch.
+        self.inner: list[torch.optim.Optimizer] = [RowAdam(self.sparse, betas=(0.0, 0.999))] if self.sparse else []
         layers = {p for module in model.modules() if isinstance(module, Linear) for p in module.parameters()}
         groups = [
             {"params": members, "share": settings.layer_lr_share if in_layer else 1.0}

@@ -41,9 +41,9 @@ def _shallow(graph: KnowledgeGraph, width: int, epochs: float, device: torch.dev
         "hidden_channels": width if nodes < NARROW_FROM else 64,
         "sparse": sparse,
         "epochs": _epochs(graph, epochs, int(5 * epochs)),
-        # Dense Adam learns a little better than lazy Adam, and needs large batches to pay for its pass over the table.
+        # Dense Adam needs large batches to pay for its pass over the table.
         "batch_size": 128 if triples < 10_000 else 256 if not medium else 512 if sparse else 1024,
-        "negatives": None if nodes < SAMPLED_FROM else 512 if medium else 256,
+        "negatives": None if nodes < SAMPLED_FROM else 512 if medium else 256 if nodes < NARROW_FROM else 128,
     }
 
 
@@ -51,10 +51,12 @@ def _cope(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, 
     recipe = _shallow(graph, 400 if best else 200, 40 if best else 30, device) | {"loop_bias": True}
     if graph.num_nodes < SAMPLED_FROM:  # Few entities are soon memorised, and gain from the activation.
         return recipe | {"dropout": 0.4, "weight_decay": 1.0, "lr": 3e-3}
+    if graph.num_nodes >= NARROW_FROM:  # A few passes cannot overfit, and leave no time to learn gates.
+        return recipe | {"reflect": True, "activation": "none", "layer_lr_share": 0.1, "lr": 5e-3}
     recipe |= {"gates": True, "reflect": True, "activation": "none", "layer_lr_share": 0.1}
     if best:
-        return recipe | {"dropout": 0.15, "regularization": 0.15, "lr": 2.5e-3 * (1 + recipe["sparse"])}
-    return recipe | {"dropout": 0.2, "regularization": 0.1, "lr": 5e-3 * (1 + recipe["sparse"])}
+        return recipe | {"dropout": 0.15, "regularization": 0.15, "lr": 2.5e-3}
+    return recipe | {"dropout": 0.2, "regularization": 0.1, "lr": 5e-3}
 
 
 def _bilinear(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
@@ -63,7 +65,9 @@ def _bilinear(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[s
     if best:
         recipe["batch_size"] *= 2
     if graph.train.num_edges < 4 * graph.num_nodes:  # Little is known of each entity.
-        return recipe | {"lr": 0.03, "regularization": 0.1}
+        return recipe | {"lr": 0.01, "regularization": 0.1}
+    if graph.num_nodes >= NARROW_FROM:
+        return recipe | {"lr": 0.01, "regularization": 0.002}
     if graph.num_relations > 100:  # Telling so many relations apart is a signal of its own.
         recipe |= {"lr": 0.02, "regularization": 0.03, "relation_prediction": 0.5}
     elif graph.num_nodes >= MEDIUM_FROM:
@@ -114,9 +118,10 @@ def _riq_kgc(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[st
 
 def _paths(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
     return {
-        "epochs": _epochs(graph, 6 if best else 3, 30),
+        "epochs": _epochs(graph, 3, 30),
         "batch_size": 128 if graph.train.num_edges < 50_000 else 256,
         "negatives": None if graph.num_nodes < MEDIUM_FROM else 2048,
+        "max_fan_out": 1024 if best else 128,
         "lr": 0.05,
         "regularization": 1.0,
     }

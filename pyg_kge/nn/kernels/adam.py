@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 
-from . import AHEAD, applies, jit, launch, prefetch
+from . import AHEAD, applies, array, jit, launch, prefetch
 
 
 @jit()
@@ -38,6 +39,14 @@ def _update(
                 total[j] = 0
 
 
+@jit(parallel=True)
+def _update_all(
+    tables: tuple, index: np.ndarray, order: np.ndarray, bounds: np.ndarray, grads: np.ndarray, constants: np.ndarray
+) -> None:
+    for part in numba.prange(len(bounds) - 1):
+        _update(tables[0], tables[1], tables[2], index, order[bounds[part] : bounds[part + 1]], grads, constants)
+
+
 class RowAdam(torch.optim.SparseAdam):
     """``SparseAdam``, in one pass over the touched rows."""
 
@@ -48,7 +57,7 @@ class RowAdam(torch.optim.SparseAdam):
         for group in self.param_groups:
             first, second = group["betas"]
             for weight in group["params"]:
-                if weight.grad is None:
+                if weight.grad is None or not weight.grad._nnz():
                     continue
                 state = self.state[weight]
                 if not state:
@@ -56,15 +65,10 @@ class RowAdam(torch.optim.SparseAdam):
                 state["step"] = step = int(state["step"]) + 1
                 size = group["lr"] * (1 - second**step) ** 0.5 / (1 - first**step)
                 constants = np.array([size, 1 - first, 1 - second, group["eps"]], np.float32)
-                index, grads = weight.grad._indices()[0].numpy(), weight.grad._values()
-                order = np.sort(index * len(index) + np.arange(len(index))) % len(index)
-                tables = (t.view(len(t), -1) for t in (weight, state["exp_avg"], state["exp_avg_sq"]))
-                launch(
-                    _update,
-                    *tables,
-                    np.ascontiguousarray(index),
-                    order,
-                    grads.reshape(len(index), -1),
-                    constants,
-                )
+                index, grads = array(weight.grad._indices()[0]), weight.grad._values()
+                rows, order = np.divmod(np.sort(index * len(index) + np.arange(len(index))), len(index))
+                # Threads split the entries between rows, never within one.
+                bounds = np.append(rows.searchsorted(rows[:: -(-len(rows) // torch.get_num_threads())]), len(rows))
+                tables = tuple(array(t.view(len(t), -1)) for t in (weight, state["exp_avg"], state["exp_avg_sq"]))
+                launch(_update_all, tables, index, order, bounds, grads.reshape(len(index), -1), constants)
                 torch.autograd.graph.increment_version(weight)
