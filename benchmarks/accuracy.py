@@ -69,10 +69,8 @@ def run(options):
     for name in names:
         for seed in options.seeds or EXPERIMENTS[name].seeds:
             if (name, seed) not in read(path) and (record := measure(EXPERIMENTS[name], seed, options)):
-                print(
-                    f"{name}, seed {seed}: valid {record['valid']['mrr']}, test {record['test']['mrr']}, {record['seconds']} s",
-                    flush=True,
-                )
+                found = f"valid {record['valid']['mrr']}, test {record['test']['mrr']}, {record['seconds']} s"
+                print(f"{name}, seed {seed}: {found}", flush=True)
                 with FileLock(RUNS / "results.lock"):
                     rows = read(path) | {(name, seed): record}
                     path.write_text("".join(json.dumps(rows[key]) + "\n" for key in sorted(rows)))

@@ -108,9 +108,17 @@ def _classic_and_blends():
         yield Experiment("blend", graph, "blend", "blend", seeds=seeds, target=target, parts=parts)
 
 
+def _best_blend():
+    yield Experiment("paths", "codex-s", "paths, best", "paths", "best")
+    parts = ("cope/codex-s/extended-best", "classic/codex-s/complex-best", "paths/codex-s/paths-best")
+    yield Experiment("blend", "codex-s", "blend, best", "blend", "best", target=0.480, parts=parts)
+
+
 def _untuned():
     for name in ("cope", "coee", "riq-kgc", "transe", "distmult", "complex", "rotate", "paths", "blend"):
         yield Experiment("untuned", "example", name, name, seeds=(0,))
 
 
-EXPERIMENTS = {one.name: one for group in (_cope, _riq_kgc, _classic_and_blends, _untuned) for one in group()}
+EXPERIMENTS = {
+    one.name: one for group in (_cope, _riq_kgc, _classic_and_blends, _best_blend, _untuned) for one in group()
+}

@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from pyg_kge import fit
 from pyg_kge.nn import DistMult, Objective
 from pyg_kge.nn.kernels.adam import RowAdam
 from pyg_kge.nn.kernels.counting import count_rivals
@@ -76,3 +77,13 @@ def test_sampled_softmax_learns_the_true_distribution():
         objective.by_query(model, model.encode(zeros, zeros), share.multinomial(64, True)).mean().backward()
         optimizer.step()
     assert_close(model.score(model.encode(zeros, zeros))[0].softmax(0), share, atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"variant": "C"}, {"sparse": True}])
+def test_threads_change_nothing(options, example):
+    results = []
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        run = fit("cope", example, preset="paper", epochs=1, hidden_channels=8, **options)
+        results.append((run.model.state_dict(), run.metrics["test"]["mean_rank"]))
+    assert_close(*results, rtol=1e-3, atol=1e-4)

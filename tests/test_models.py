@@ -167,6 +167,9 @@ def test_a_subclass_with_its_own_forward_is_scored_by_it(base, example):
     reversed_.load_state_dict(plain.state_dict())
     ranks = [evaluate(one, example, filtered=False).ranks for one in (plain, reversed_)]
     assert (sum(ranks) - (example.num_nodes + 1)).abs().mean() < 0.05
+    before = evaluate(reversed_, example, "valid").mrr
+    run = fit(reversed_, example, epochs=15, lr=0.05, batch_size=256, loss="bce", negatives=8)
+    assert run.metrics["valid"]["mrr"] > 2 * before
 
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"drop_last": True}, {"sampler": [5, 3, 9]}])

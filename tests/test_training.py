@@ -111,11 +111,10 @@ def _train_when_told(pipe, graph, out):
         pipe.send(os.waitpid(child, 0)[1])
 
 
-def test_twenty_kills_change_nothing(example, tmp_path, monkeypatch):
+def test_twenty_kills_change_nothing(example, tmp_path):
     began = time.perf_counter()
     straight = fit("cope", example, hidden_channels=16, epochs=60)
     span = min(time.perf_counter() - began, 2) / 8
-    monkeypatch.setenv("NUMBA_THREADING_LAYER", "workqueue")  # OpenMP does not survive a fork.
     context, chance, kills = multiprocessing.get_context("spawn"), random.Random(0), 0
     pipe, theirs = context.Pipe()
     context.Process(target=_train_when_told, args=(theirs, example, tmp_path), daemon=True).start()

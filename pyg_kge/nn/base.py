@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import Embedding
 from torch_geometric.nn.kge import KGEModel
 
+from ..data.adjacency import Adjacency
 from ..data.triples import check_range, with_inverses
 from .kernels.product import linear
 from .loader import TripletLoader
@@ -133,8 +134,20 @@ class QueryModel(KGEModel):
         """Returns ``self.objective`` over the triples and their inverses."""
         self.check(head_index, rel_type, tail_index, inverses=False)
         source, rel, target = with_inverses(head_index, rel_type, tail_index, self.num_relations)
+        if type(self).forward is not QueryModel.forward:
+            return self._loss_by_forward(source, rel, target)
         query = self.encode(source, rel, target)
         return self.query_loss(query, target) + self.objective.extras(self, query)
+
+    def _loss_by_forward(self, source: Tensor, rel: Tensor, target: Tensor) -> Tensor:
+        """A subclass with its own ``forward`` is ranked by it, so it must be trained by it too."""
+        from .adapters import GeneralModel
+
+        if any(isinstance(module, Adjacency) for module in self.modules()):
+            raise TypeError("forward cannot hide a training triple from the graph. Override encode or score instead.")
+        general = GeneralModel(self)
+        loss = self.objective.by_query(general, general.encode(source, rel), target).mean()
+        return loss + self.objective.extras(self, self.encode(source, rel))
 
     def query_loss(self, query: Query, target: Tensor) -> Tensor:
         return self.objective.by_query(self, query, target).mean()

@@ -85,7 +85,7 @@ def fit(
         if trained_on := getattr(model, "trained_on", None):  # Its weights know that graph's training triples.
             graph = growing.resplit(graph, trained_on)
             plan.grown = True
-        _decide_hiding(model, graph)
+        _decide_hiding(model, graph, plan)
     else:
         model = fresh_model(plan, graph, session.device)
     if old is not None and plan.model != "paths":  # Its rules are mined anew, and it has no embeddings to keep.
@@ -125,13 +125,14 @@ def _plan(
     return replace(plan, grown=old is not None)
 
 
-def _decide_hiding(model: KGEModel, graph: KnowledgeGraph) -> None:
+def _decide_hiding(model: KGEModel, graph: KnowledgeGraph, plan: Plan) -> None:
     for module in model.modules():
         if isinstance(module, Adjacency):
             if not torch.equal(*(sorted_unique(graph.keys(t)) for t in (module.triples(), graph.triples("train")))):
                 raise ValueError("The model's edges are not this graph's training triples. Build it on graph.train.")
             if module.undecided:
                 module.hide_pairs.fill_(should_hide_pairs(graph))
+                plan.arguments["hide_pairs"] = bool(module.hide_pairs)
 
 
 def _resume(

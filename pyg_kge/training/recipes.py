@@ -62,8 +62,8 @@ def _cope(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, 
 def _bilinear(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
     recipe = _shallow(graph, 512 if best else 256, 45 if best else 27, device)
     recipe |= {"lr": 0.015, "regularization": 0.008, "precision": _fast_precision(device)}
-    if best:
-        recipe["batch_size"] *= 2
+    if best and graph.num_nodes < MEDIUM_FROM:  # More epochs would only overfit.
+        recipe |= {"epochs": _epochs(graph, 25, 125), "batch_size": 512, "lr": 0.02, "regularization": 0.007}
     if graph.train.num_edges < 4 * graph.num_nodes:  # Little is known of each entity.
         return recipe | {"lr": 0.01, "regularization": 0.1}
     if graph.num_nodes >= NARROW_FROM:

@@ -1,6 +1,8 @@
 """Hot loops, compiled by Numba for float32 on a CPU. Each is tested against the torch code it replaces."""
 
 from collections.abc import Callable
+from functools import cache
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -43,6 +45,14 @@ def jit(**options: Any) -> Callable[[Callable], Any]:
     return numba.njit(cache=True, nogil=True, error_model="numpy", **options)
 
 
+@cache
+def _serial(kernel: Any) -> Any:
+    """A threaded kernel without its threads. It compiles faster, and unlike OpenMP it survives a fork."""
+    function = FunctionType(kernel.py_func.__code__, kernel.py_func.__globals__)
+    function.__qualname__ += "_serial"  # Numba's disk cache goes by name.
+    return jit(fastmath=kernel.targetoptions.get("fastmath", False))(function)
+
+
 def applies(tensor: Tensor) -> bool:
     return tensor.is_cpu and tensor.dtype == torch.float32
 
@@ -54,7 +64,9 @@ def array(tensor: Tensor) -> np.ndarray:
 def launch(kernel: Any, *arguments: Any) -> Any:
     """Calls a kernel on torch's number of threads, with tensors passed as arrays."""
     threads = torch.get_num_threads()
-    if "parallel" in kernel.targetoptions and numba.get_num_threads() != threads:
+    if "parallel" in kernel.targetoptions and threads == 1:
+        kernel = _serial(kernel)
+    elif "parallel" in kernel.targetoptions and numba.get_num_threads() != threads:
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
         # Starting Numba's pool resets the count in the OpenMP runtime that it shares with torch.
         torch.set_num_threads(threads)
