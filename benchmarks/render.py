@@ -64,6 +64,17 @@ def speed_tables(path):
     return text
 
 
+def mean_and_spread(values):
+    return share(statistics.mean(values)) + (f" ± {share(statistics.stdev(values))}" if len(values) > 1 else "")
+
+
+def judge(values, target):
+    if not target:
+        return ""
+    short = target - statistics.mean(values)
+    return f"{share(target)} " + (f"**missed** by {short:.4f}".replace(" 0.", " .") if short > 0 else "met")
+
+
 def accuracy_table(name, records):
     rows = []
     for experiment in (one for one in EXPERIMENTS.values() if one.table in name.split("+")):
@@ -74,28 +85,55 @@ def accuracy_table(name, records):
                 [experiment.graph, experiment.label, "not yet run", "", "", "", published, share(experiment.target)]
             )
             continue
-        mrr, *hits = (statistics.mean(run["test"][key] for run in runs) for key in METRICS)
-        spread = f" ± {share(statistics.stdev(run['test']['mrr'] for run in runs))}" if len(runs) > 1 else ""
-        target = (
-            experiment.target and f"{share(experiment.target)} {'met' if mrr >= experiment.target else '**missed**'}"
-        )
+        mrrs = [run["test"]["mrr"] for run in runs]
+        hits = " / ".join(share(statistics.mean(run["test"][key] for run in runs)) for key in METRICS[1:])
         seconds = duration(statistics.mean(run["seconds"] for run in runs))
-        rows.append(
-            [
-                experiment.graph,
-                experiment.label,
-                share(mrr) + spread,
-                " / ".join(map(share, hits)),
-                len(runs),
-                seconds,
-                published,
-                target or "",
-            ]
-        )
+        found = [mean_and_spread(mrrs), hits, len(runs), seconds, published, judge(mrrs, experiment.target)]
+        rows.append([experiment.graph, experiment.label, *found])
     header = ["graph", "model", "MRR", "Hits@1 / 3 / 10", "seeds", "time", "published MRR / Hits", "target"]
     rows.sort(key=lambda row: row[0])
     used = [place for place in range(len(header)) if any(row[place] for row in rows)]
     return table([header[place] for place in used], [[row[place] for place in used] for row in rows])
+
+
+def blend_table(records):
+    def mrrs(name, seeds):
+        return [records[name, seed]["test"]["mrr"] for seed in seeds]
+
+    rows = []
+    for name, blend in EXPERIMENTS.items():
+        if blend.parts and (seeds := [seed for key, seed in records if key == name]):
+            own = mrrs(name, seeds)
+            parts = [share(statistics.mean(mrrs(part, seeds))) for part in blend.parts]
+            hits = " / ".join(
+                share(statistics.mean(records[name, s]["test"][key] for s in seeds)) for key in METRICS[1:]
+            )
+            seconds = duration(statistics.mean(records[name, seed]["seconds"] for seed in seeds))
+            rows.append(
+                [
+                    blend.graph,
+                    blend.preset,
+                    *parts,
+                    mean_and_spread(own),
+                    hits,
+                    len(seeds),
+                    seconds,
+                    judge(own, blend.target),
+                ]
+            )
+    header = [
+        "graph",
+        "preset",
+        "CoPE",
+        "ComplEx",
+        "paths",
+        "blend's MRR",
+        "Hits@1 / 3 / 10",
+        "seeds",
+        "time",
+        "target",
+    ]
+    return table(header, sorted(rows, key=lambda row: row[0]))
 
 
 def classification_table(records):
@@ -205,6 +243,7 @@ def run(options):
             ),
             "accuracy": lambda: accuracy_table(argument, records),
             "classification": lambda: classification_table(records),
+            "blends": lambda: blend_table(records),
             "leaks": leak_table,
             "scale": scale_tables,
         }

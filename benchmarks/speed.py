@@ -211,7 +211,7 @@ def complex_training(setup):
         }
         run = partial(through_fit, "complex", graph, many, setup, **settings)
         contenders = {
-            "fit": {2 * size: run(batch_size=size, precision="float32") for size in (256, 1024)},
+            "fit": {2 * size: run(batch_size=size, precision="float32") for size in (128, 256, 1024)},
             "plain loop": {2 * size: pyg_loop(plain, few, size) for size in (128, 256, 1024)},
         }
         if peers.INSTALLED:

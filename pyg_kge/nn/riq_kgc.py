@@ -18,7 +18,8 @@ from .transformer import PackedEncoder, apply
 
 ABLATIONS = (None, "w/o-allN", "w/o-234N", "w/o-Q", "w/o-R")
 _REMEMBERED_NUMBERS = 2**27
-_QUERIES_A_PASS = 256
+# Queries times width, for one pass of the Transformers. A CPU wants the activations to stay in its cache.
+_CPU_PASS, _ACCELERATOR_PASS = 2**14, 2**18
 # The extensions act on scores directly, so they must move faster than the Transformers' small weights.
 _SHORTCUT_SCALE, _LOOP_SCALE = 25, 10
 
@@ -218,7 +219,8 @@ class RiQKGC(QueryModel):
         # PyG's `test` repeats one query for every candidate.
         distinct, slot = (head * 2 * self.num_relations + rel).unique(return_inverse=True)
         flags = [entity[:0]]
-        for keys in distinct.split(_QUERIES_A_PASS) if len(head) else ():
+        step = max(1, (_CPU_PASS if head.is_cpu else _ACCELERATOR_PASS) // self.hidden_channels)
+        for keys in distinct.split(step) if len(head) else ():
             source, relation = keys // (2 * self.num_relations), keys % (2 * self.num_relations)
             flags.append(self._decode(self.node_emb(source), source, source, relation, None)[:, 0])
         return Query(head, rel, entity, self._output(torch.cat(flags).index_select(0, slot), entity, rel))

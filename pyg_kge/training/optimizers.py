@@ -35,7 +35,7 @@ class Optimizer:
         self.inner: list[torch.optim.Optimizer] = [RowAdam(self.sparse, betas=(0.0, 0.999))] if self.sparse else []
         layers = {p for module in model.modules() if isinstance(module, Linear) for p in module.parameters()}
         groups = [
-            {"params": members, "share": settings.layer_lr_share if in_layer else 1.0}
+            {"params": members, "share": settings.dense_lr_share * (settings.layer_lr_share if in_layer else 1.0)}
             for in_layer in (False, True)
             if (members := [p for p in self.dense if (p in layers and settings.layer_lr_share != 1) == in_layer])
         ]

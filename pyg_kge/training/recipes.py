@@ -52,6 +52,8 @@ def _cope(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, 
     if graph.num_nodes < SAMPLED_FROM:  # Few entities are soon memorised, and gain from the activation.
         return recipe | {"dropout": 0.4, "weight_decay": 1.0, "lr": 3e-3}
     if graph.num_nodes >= NARROW_FROM:  # A few passes cannot overfit, and leave no time to learn gates.
+        # An entity's updates are as few in any large graph, so the shared weights must not travel further in a larger.
+        recipe["dense_lr_share"] = round(min(1, 2_000_000 / graph.train.num_edges), 4)
         return recipe | {"reflect": True, "activation": "none", "layer_lr_share": 0.1, "lr": 5e-3}
     recipe |= {"gates": True, "reflect": True, "activation": "none", "layer_lr_share": 0.1}
     if best:

@@ -24,6 +24,7 @@ class Settings:
     batch_size: int = 256  # Triples; each gives two queries.
     lr: float = 3e-3
     layer_lr_share: float = 1.0  # Linear layers see every query, and do better on a share of the embeddings' rate.
+    dense_lr_share: float = 1.0  # Likewise for all that is dense, which moves at every step beside sparse rows.
     optimizer: str = "adam"
     weight_decay: float = 0.0  # Decoupled.
     schedule: str = "linear"
