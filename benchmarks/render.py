@@ -212,6 +212,8 @@ def draw(records):
     axes.invert_yaxis()
     figure.savefig(DOCS / "speed.png", dpi=80)
 
+    if not any(name.startswith("ablations/") for name, _ in records):
+        return
     figure, grid = pyplot.subplots(2, 4, figsize=(11, 4.6), layout="constrained")
     for row, graph in zip(grid, ("umls", "codex-s")):
         for axes, category in zip(row, ("1-1", "1-n", "n-1", "n-n")):
