@@ -10,7 +10,7 @@ from ..data import KnowledgeGraph
 from ..data.triples import concatenate, contains, select, sorted_unique
 
 _BY_ENTITY = ("node_emb.weight", "node_emb_im.weight", "head_bias", "tail_bias")
-_BY_RELATION = ("rel_emb.weight", "rel_emb_im.weight", "gates", "loop_bias")
+_BY_RELATION = ("rel_emb.weight", "rel_emb_im.weight", "gates", "loop_bias", "shortcut")
 
 
 def _places(labels: list[str], ids: dict[str, int]) -> Tensor:
