@@ -80,7 +80,8 @@ def test_sampled_softmax_learns_the_true_distribution():
 
 
 @pytest.mark.parametrize("options", [{}, {"variant": "C"}, {"sparse": True}])
-def test_threads_change_nothing(options, example):
+def test_threads_change_nothing(options, example, monkeypatch):
+    monkeypatch.setattr("pyg_kge.training.loop.SERIAL_NODES", 0)
     results = []
     for threads in (2, 1):
         torch.set_num_threads(threads)

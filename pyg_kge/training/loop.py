@@ -29,6 +29,8 @@ from .storage import under
 
 # Validation while training uses a fixed sample of at most this many triples, and of scores a side.
 VALIDATION_TRIPLES, VALIDATION_SCORES = 5_000, 10**9
+# Steps this small gain little from threads, and are many times slower with them if another program holds a core.
+SERIAL_NODES, SERIAL_WEIGHTS = 1_000, 500_000
 FINE_TUNING_PATIENCE = 3
 # An epoch whose mean loss is this many times the first step's has diverged, even if it is still finite.
 DIVERGED = 1_000
@@ -118,7 +120,9 @@ class Trainer:
         if isinstance(self.trainable, QueryModel):
             degree = degrees(self.graph).to(self.device)
             self.trainable.objective = self.settings.objective(degree / degree.sum())
-        self.clock = time.perf_counter()
+        self.clock, threads = time.perf_counter(), torch.get_num_threads()
+        if self.graph.num_nodes < SERIAL_NODES and sum(p.numel() for p in self.model.parameters()) < SERIAL_WEIGHTS:
+            torch.set_num_threads(1)
         try:
             for _ in self._advance():
                 now = self._tick()
@@ -137,6 +141,7 @@ class Trainer:
                 raise FloatingPointError("The loss diverged before any weights were worth keeping. Lower lr.") from None
             status = "diverged"
         finally:
+            torch.set_num_threads(threads)
             if isinstance(self.trainable, QueryModel):
                 self.trainable.objective = self.settings.objective()
             self._unfreeze(self.stages[0].parameters)
