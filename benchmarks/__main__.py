@@ -1,4 +1,4 @@
-"""``python -m benchmarks``: speed by default; also accuracy, scale, leaks, gpu and render."""
+"""``python -m benchmarks``: speed by default; also accuracy, starts, scale, leaks, gpu and render."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from . import accuracy, everyday, leaks, peers, render, scale, speed
+from . import accuracy, everyday, leaks, peers, render, scale, speed, starts
 from .timing import RESULTS, hardware, measure
 
 GROUPS = speed.GROUPS | {"blend": everyday.blended_ranking, "everyday": everyday.everyday}
@@ -48,6 +48,7 @@ COMMANDS = {
     "speed": run_speed,
     "gpu": run_gpu,
     "accuracy": accuracy.run,
+    "starts": starts.run,
     "scale": scale.run,
     "leaks": leaks.run,
     "render": render.run,
@@ -55,7 +56,9 @@ COMMANDS = {
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("command", nargs="?", default="speed", choices=COMMANDS)
 parser.add_argument(
-    "--only", nargs="+", help=f"speed: some of {', '.join(GROUPS)}; accuracy: name patterns; scale: steps"
+    "--only",
+    nargs="+",
+    help=f"speed: some of {', '.join(GROUPS)}; accuracy: name patterns; starts: graphs; scale: steps",
 )
 parser.add_argument("--device", default="cpu")
 parser.add_argument("--threads", type=int)
@@ -63,7 +66,9 @@ parser.add_argument("--quick", action="store_true", help="speed: CoDEx-S only, w
 parser.add_argument("--rounds", type=int, default=3, help="speed: timings of each contender")
 parser.add_argument("--out", type=Path, help="the JSON file, if not the one under benchmarks/results")
 parser.add_argument("--seeds", type=int, nargs="+", help="accuracy: these seeds, not the experiment's own")
-parser.add_argument("--minutes", type=float, help="accuracy: pause each run after this long; repeat to resume")
+parser.add_argument(
+    "--minutes", type=float, help="accuracy: pause each run after this long; repeat to resume. starts: a sitting"
+)
 parser.add_argument("--list", action="store_true", help="accuracy: name the experiments and stop")
 
 if __name__ == "__main__":

@@ -8,9 +8,11 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from pyg_kge import Classifier, blend, datasets, fit
+from pyg_kge import Classifier, blend, evaluate, fit
 
+from . import graphs
 from .experiments import EXPERIMENTS
+from .scale import Popularity
 from .timing import RESULTS, hardware
 
 RUNS = Path("runs", "accuracy")
@@ -24,15 +26,16 @@ def read(path):
     )
 
 
-def train(experiment, seed, options):
-    graph, out = datasets.load(experiment.graph), RUNS / experiment.name / str(seed)
-    choices = {"preset": experiment.preset, "device": options.device, "minutes": options.minutes, "resume": True}
+def train(experiment, seed, device, minutes, root=RUNS):
+    graph, out = graphs.load(experiment.graph), root / experiment.name / str(seed)
+    choices = {"preset": experiment.preset, "device": device, "minutes": minutes, "resume": True}
     return fit(experiment.model, graph, out=out, seed=seed, **choices, **experiment.settings)
 
 
 def measure(experiment, seed, options):
     """Returns a run's record, or None if its time ran out."""
-    runs = [train(EXPERIMENTS[name], seed, options) for name in experiment.parts or [experiment.name]]
+    names = experiment.parts or [experiment.name]
+    runs = [train(EXPERIMENTS[name], seed, options.device, options.minutes) for name in names]
     if paused := next((run for run in runs if run.metrics is None), None):
         print(
             f"{experiment.name}, seed {seed}: paused after {len(paused.history)} epochs. Repeat the command to resume."
@@ -46,6 +49,8 @@ def measure(experiment, seed, options):
     record = {split: {key: round(run.metrics[split][key], 5) for key in keys} for split in ("valid", "test")}
     if experiment.graph == "codex-s":
         record["classification"] = round(Classifier(run).evaluate()["accuracy"], 5)
+    if experiment.table == "untuned":
+        record["popularity"] = round(evaluate(Popularity(run.graph), run.graph).mrr, 5)
     if experiment.table in ("ablations", "riq-paper", "riq-studies"):
         curves = {line["epoch"]: line["valid"]["by_category"] for line in run.history if line["valid"]}
         record["curves"] = {epoch: {name: round(mrr, 4) for name, mrr in one.items()} for epoch, one in curves.items()}

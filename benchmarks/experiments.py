@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from pyg_kge.training.fitting import BLEND_PARTS
+
 THREE = (0, 1, 2)
 EQ_13 = {"loop_bias": False, "gates": False}
 PAPER_EQUATIONS = {"loop_bias": False, "shortcut": False, "normalize": False}
@@ -115,8 +117,11 @@ def _best_blend():
 
 
 def _untuned():
-    for name in ("cope", "coee", "riq-kgc", "transe", "distmult", "complex", "rotate", "paths", "blend"):
-        yield Experiment("untuned", "example", name, name, seeds=(0,))
+    for graph in ("example", "kinships", "genes"):
+        for name in ("cope", "coee", "riq-kgc", "transe", "distmult", "complex", "rotate", "paths"):
+            yield Experiment("untuned", graph, name, name, seeds=(0,))
+        parts = tuple(f"untuned/{graph}/{name}" for name in BLEND_PARTS)
+        yield Experiment("untuned", graph, "blend", "blend", seeds=(0,), parts=parts)
 
 
 EXPERIMENTS = {
