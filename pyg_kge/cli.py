@@ -28,8 +28,7 @@ app = typer.Typer(
 Data = Annotated[str | None, Argument(help="A benchmark's name, a file or a folder; by default the built-in example.")]
 RunFolder = Annotated[Path, Argument(help="A run folder.")]
 Model = Annotated[
-    str | None,
-    Option(help="cope (default), coee, riq-kgc, transe, distmult, complex, rotate, paths or blend."),
+    str | None, Option(help="cope (default), coee, riq-kgc, transe, distmult, complex, rotate, paths or blend.")
 ]
 Preset = Annotated[str | None, Option(help="default, best or paper.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ...")]
@@ -173,17 +172,13 @@ def train(
         raise ValueError(f"{settings} must hold one JSON object of settings.")
     given = saved | _settings(pairs, model=model, preset=preset, epochs=epochs, seed=seed, sampler=sampler)
     if out is None:
-        out = _default_folder(
-            f"{Path(data or 'example').resolve().name.split('.')[0]}-{given.get('model', 'cope')}", resume
-        )
+        stem = Path(data or "example").resolve().name.split(".")[0]
+        out = _default_folder(f"{stem}-{given.get('model', 'cope')}", resume)
     graph = None
     if data or not resume:
         graph = _graph(data, _reading(columns, header, separator, encoding), holdout, split_seed)
         printing.say(
-            graph,
-            *graph.notes,
-            *["The example graph is synthetic."] * (graph.name == "example"),
-            error=as_json,
+            graph, *graph.notes, *["The example graph is synthetic."] * (graph.name == "example"), error=as_json
         )
     choices: dict[str, Any] = {"graph": graph, "out": out, "device": device, "start_from": start_from, "progress": True}
     choices |= {"resume": resume, "overwrite": overwrite, "minutes": minutes, "test": test}
@@ -288,8 +283,7 @@ def classify(
     classifier = kge.Classifier(_open(run), false_valid, **reading)
     if classifier.negatives == "sampled":
         printing.say(
-            "These probabilities tell facts from randomly corrupted ones; they are not chances of truth.",
-            error=True,
+            "These probabilities tell facts from randomly corrupted ones; they are not chances of truth.", error=True
         )
     if triples:
         _show(classifier.classify(triples, **reading), as_json, out, overwrite)
@@ -314,15 +308,8 @@ def inspect(
     found = kge.inspect(_graph(data, _reading(columns, header, separator, encoding), holdout, split_seed))
     if as_json:
         printing.as_json(found)
-        return
-    printing.say(*printing.aligned([{key: f"{value:,}" for key, value in found.items() if isinstance(value, int)}]))
-    for key in ("degree", "categories"):
-        printing.say(f"{key}: " + ", ".join(f"{name} {value:,.6g}" for name, value in found[key].items()))
-    printing.say(*(f"symmetric: {name}" for name in found["symmetric"]))
-    printing.say(
-        *(f"inverse: {p['share']:.0%} of {p['relation']} is {p['reverse']} reversed" for p in found["inverse"])
-    )
-    printing.say(*found["notes"])
+    else:
+        printing.inspection(found)
 
 
 @app.command()
@@ -352,9 +339,7 @@ def blend(
 @app.command()
 def tune(
     data: Data = None,
-    out: Annotated[Path, Option(help="The search's folder; naming it again continues the search.")] = Path(
-        "runs/search"
-    ),
+    out: Annotated[Path, Option(help="The search's folder. Name it again to continue.")] = Path("runs/search"),
     model: Model = None,
     preset: Preset = None,
     minutes: Annotated[float, Option(help="The time budget.")] = 10,

@@ -88,3 +88,12 @@ def summary(run: Run) -> None:
         say("", *["Filtered ranks, both sides:"] * bool(run.metrics["valid"] or run.metrics["test"]))
         metrics({name: run.metrics[name] for name in ("valid", "test")})
     say(*run.notes)
+
+
+def inspection(found: dict[str, Any]) -> None:
+    say(*aligned([{key: f"{value:,}" for key, value in found.items() if isinstance(value, int)}]))
+    for key in ("degree", "categories"):
+        say(f"{key}: " + ", ".join(f"{name} {value:,.6g}" for name, value in found[key].items()))
+    say(*(f"symmetric: {name}" for name in found["symmetric"]))
+    say(*(f"inverse: {p['share']:.0%} of {p['relation']} is {p['reverse']} reversed" for p in found["inverse"]))
+    say(*found["notes"])

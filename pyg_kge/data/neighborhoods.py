@@ -73,12 +73,7 @@ def _sample_hops(block: Block, sizes: Sequence[int], chance: np.random.Generator
         by_source = np.argsort((owner[route] << 16 | turn) << 24 | chance.integers(2**24, size=len(route)))
         kept = np.sort(by_source[_place_in_run(owner[route]) < size])
         route, node = route[kept], node[kept]
-        yield (
-            owner[route],
-            _place_in_run(owner[route]),
-            node if entity is None else entity[node],
-            first_edge[route],
-        )
+        yield owner[route], _place_in_run(owner[route]), node if entity is None else entity[node], first_edge[route]
 
 
 def _links(adjacency: Adjacency) -> sparse.csr_array:

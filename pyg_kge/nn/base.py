@@ -156,13 +156,7 @@ class QueryModel(KGEModel):
         return TripletLoader(head_index, rel_type, tail_index, **kwargs)
 
     def test(
-        self,
-        head_index: Tensor,
-        rel_type: Tensor,
-        tail_index: Tensor,
-        batch_size: int,
-        k: int = 10,
-        log: bool = True,
+        self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, batch_size: int, k: int = 10, log: bool = True
     ) -> tuple[float, float, float]:
         """PyG's mean rank (from 0), MRR and Hits@k: raw and tail-only. For papers' figures, use ``evaluate``."""
         if type(self).forward is not QueryModel.forward:
@@ -179,8 +173,4 @@ class QueryModel(KGEModel):
                 # PyG sorts, which leaves ties in index order.
                 parts.append(torch.where(entity < tail, scores >= own, scores > own).sum(1, dtype=torch.int32))
         ranks = torch.cat(parts)
-        return (
-            float(ranks.float().mean()),
-            float((1 / (ranks + 1)).mean()),
-            int((ranks < k).sum()) / len(ranks),
-        )
+        return float(ranks.float().mean()), float((1 / (ranks + 1)).mean()), int((ranks < k).sum()) / len(ranks)

@@ -70,10 +70,8 @@ class PackedEncoder(Module):
         """
         if start is None:
             longest = tokens.size(1)
-            start, tokens = (
-                torch.arange(len(tokens) + 1, device=tokens.device) * longest,
-                tokens.flatten(0, 1),
-            )
+            start = torch.arange(len(tokens) + 1, device=tokens.device) * longest
+            tokens = tokens.flatten(0, 1)
         x = self.norm(tokens)
         if torch.is_autocast_enabled(x.device.type):  # Once here, not before each product.
             x = x.to(torch.get_autocast_dtype(x.device.type))

@@ -76,18 +76,11 @@ class Classifier:
             chance = torch.Generator().manual_seed(int(split == "test"))
             other = torch.randint(graph.num_nodes, head.shape, generator=chance, device="cpu")
             at_head = torch.rand(head.shape, generator=chance, device="cpu") < 0.5
-            false, kind = (
-                (torch.where(at_head, other, head), rel, torch.where(at_head, tail, other)),
-                "sampled",
-            )
+            false, kind = (torch.where(at_head, other, head), rel, torch.where(at_head, tail, other)), "sampled"
             false = select(false, ~contains(run.known.keys, graph.keys(false)))
             if not len(false[0]):
                 raise ValueError(f"The {split} split is too small to sample false triples from. Give your own.")
-        return (
-            concatenate(true, false),
-            torch.arange(len(head) + len(false[0]), device="cpu") < len(head),
-            kind,
-        )
+        return concatenate(true, false), torch.arange(len(head) + len(false[0]), device="cpu") < len(head), kind
 
     def classify(self, triples: Table, **read_options: Any) -> pd.DataFrame:
         """Returns the triples with the columns ``probability`` and ``true``."""

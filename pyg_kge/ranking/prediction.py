@@ -157,11 +157,7 @@ class Predictor:
 
     def index(self, triples: Table, **read_options: Any) -> Triples:
         heads, relations, tails = read_table(triples, **read_options)
-        return (
-            self.graph.entity_index(heads),
-            self.graph.relation_index(relations),
-            self.graph.entity_index(tails),
-        )
+        return self.graph.entity_index(heads), self.graph.relation_index(relations), self.graph.entity_index(tails)
 
     def triple_scores(self, triples: Triples) -> Tensor:
         with self.frozen() as scorer:

@@ -39,12 +39,7 @@ def _known_entries(known: KnownAnswers, source: Tensor, rel: Tensor, device: tor
 
 
 def top_answers(
-    model: QueryModel,
-    source: Tensor,
-    rel: Tensor,
-    k: int,
-    known: KnownAnswers | None,
-    candidates: Tensor | None,
+    model: QueryModel, source: Tensor, rel: Tensor, k: int, known: KnownAnswers | None, candidates: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Returns scores and entities ``[Q, <= k]``, best first; ``-inf`` fills a short list. Call it frozen."""
     device = device_of(model)

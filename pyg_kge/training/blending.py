@@ -75,13 +75,8 @@ def blend_in(session: Session, runs: Sequence[Run]) -> Run:
     model = Blend(graph.num_nodes, graph.num_relations, [run.model for run in runs]).to(session.device)
     model.weight.data.copy_(fit_weights(*_margins(model, graph), graph.num_relations))
     session.world.copy_from_first(model)
-    plan = Plan(
-        "blend",
-        {},
-        Settings(seed=runs[0].plan.settings.seed),
-        runs[0].plan.preset,
-        parts=[run.plan for run in runs],
-    )
+    first = runs[0].plan
+    plan = Plan("blend", {}, Settings(seed=first.settings.seed), first.preset, parts=[run.plan for run in runs])
     history = [{**line, "part": run.plan.model} for run in runs for line in run.history]
     parts = [run.metrics or {} for run in runs]
     about = {"status": "finished", "seconds": sum(part.get("seconds", 0) for part in parts), "parts": parts}

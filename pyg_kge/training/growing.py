@@ -37,10 +37,8 @@ def resplit(graph: KnowledgeGraph, old: KnowledgeGraph) -> KnowledgeGraph:
     for name in ("valid", "test"):
         triples = graph.triples(name)
         seen = contains(keys, graph.keys(triples))
-        splits["train"], splits[name] = (
-            concatenate(splits["train"], select(triples, seen)),
-            select(triples, ~seen),
-        )
+        splits["train"] = concatenate(splits["train"], select(triples, seen))
+        splits[name] = select(triples, ~seen)
         count += int(seen.sum())
     notes = (
         [f"Moved {count:,} held-out triple(s) into training, since the earlier run trained on them."] if count else []

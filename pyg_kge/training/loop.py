@@ -82,11 +82,8 @@ class Trainer:
         if self.settings.fine_tune_epochs:
             self.stages += [Stage(own, lr, self.settings.fine_tune_epochs) for own, lr in model.fine_tuning_stages()]
         self.optimizer = Optimizer(model, self.stages[0].parameters, self.settings)
-        self.next_checkpoint, self.saved_epochs, self.clock = (
-            0.0,
-            self.progress.kept_epochs,
-            time.perf_counter(),
-        )
+        self.next_checkpoint, self.clock = 0.0, time.perf_counter()
+        self.saved_epochs = self.progress.kept_epochs
 
         valid = graph.triples("valid")
         size = min(VALIDATION_TRIPLES, max(100, VALIDATION_SCORES // graph.num_nodes))
@@ -126,10 +123,7 @@ class Trainer:
         try:
             for _ in self._advance():
                 now = self._tick()
-                show(
-                    (sum(self.progress.epochs) + self.progress.step / len(self.loader)) / planned,
-                    self.progress,
-                )
+                show((sum(self.progress.epochs) + self.progress.step / len(self.loader)) / planned, self.progress)
                 due, late = self.world.any(now > self.next_checkpoint and not self.world.rank, now > deadline)
                 if due or late:
                     self.checkpoint()
@@ -228,10 +222,7 @@ class Trainer:
         progress, valid = self.progress, None
         if validate and len(self.valid[0]):
             metrics = rank_triples(self.model, self.graph, self.valid, self.known, distributed=self.world.size > 1)
-            valid = {
-                **metrics.summary(),
-                "by_category": {name: part.mrr for name, part in metrics.by_category.items()},
-            }
+            valid = {**metrics.summary(), "by_category": {name: part.mrr for name, part in metrics.by_category.items()}}
             if progress.best_mrr is None or metrics.mrr >= progress.best_mrr:
                 progress.best_mrr = metrics.mrr
                 self._keep()
@@ -240,11 +231,7 @@ class Trainer:
                 raise FloatingPointError
             self._keep()
         self._tick()
-        line = {
-            "epoch": sum(progress.epochs),
-            "loss": progress.loss / progress.step,
-            "seconds": progress.seconds,
-        }
+        line = {"epoch": sum(progress.epochs), "loss": progress.loss / progress.step, "seconds": progress.seconds}
         progress.history.append({**line, "stage": len(progress.epochs) - 1, "valid": valid})
         progress.step, progress.loss = 0, 0.0
         if self.folder is not None and not self.world.rank:

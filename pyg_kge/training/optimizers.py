@@ -27,10 +27,8 @@ class Optimizer:
     def __init__(self, model: Module, parameters: list[Parameter], settings: Settings) -> None:
         sparse = _sparse_parameters(model)
         self.parameters, self.settings = parameters, settings
-        self.sparse, self.dense = (
-            [p for p in parameters if p in sparse],
-            [p for p in parameters if p not in sparse],
-        )
+        self.sparse = [p for p in parameters if p in sparse]
+        self.dense = [p for p in parameters if p not in sparse]
         # No momentum there: a rarely touched row would replay a stale gradient at each later touch.
         self.inner: list[torch.optim.Optimizer] = [RowAdam(self.sparse, betas=(0.0, 0.999))] if self.sparse else []
         layers = {p for module in model.modules() if isinstance(module, Linear) for p in module.parameters()}

@@ -29,11 +29,7 @@ def _chart(title: str, series: dict[str, list[tuple[float, float]]]) -> dict[str
     low, high = every.min(0), every.max(0)
     size = np.where(high > low, high - low, 1)
     lines = [
-        {
-            "name": name,
-            "colour": COLOURS[i % len(COLOURS)],
-            "points": ((np.array(points) - low) / size * 100).tolist(),
-        }
+        {"name": name, "colour": COLOURS[i % len(COLOURS)], "points": ((np.array(points) - low) / size * 100).tolist()}
         for i, (name, points) in enumerate(series.items())
     ]
     return {"title": title, "lines": lines, "low": low, "high": low + size}
@@ -76,25 +72,15 @@ def _ball(run: Run) -> dict[str, Any] | None:
     role = key.bincount(minlength=len(shown) * 2 * graph.num_relations).view(len(shown), -1).argmax(1).tolist()
     common = sorted(set(role), key=lambda one: (-role.count(one), one))[: len(COLOURS) - 1]
     colour = dict(zip(common, COLOURS))
-    legend = {
-        colour[
-            one
-        ]: f"{'head' if one < graph.num_relations else 'tail'} of {graph.relations[one % graph.num_relations]}"
-        for one in common
-    }
+    roles = [f"{end} of {label}" for end in ("head", "tail") for label in graph.relations]
+    legend = {colour[one]: roles[one] for one in common}
     dots = []
     named: list[tuple[float, float]] = []
     for rank, (index, (x, y), one) in enumerate(zip(shown.tolist(), flat.tolist(), role)):
         clear = rank < BALL_LABELS and all(abs(y - b) > 0.07 or abs(x - a) > 0.5 for a, b in named)
         named += [(x, y)] * clear
         dots.append(
-            {
-                "label": graph.entities[index],
-                "x": x,
-                "y": y,
-                "colour": colour.get(one, COLOURS[-1]),
-                "named": clear,
-            }
+            {"label": graph.entities[index], "x": x, "y": y, "colour": colour.get(one, COLOURS[-1]), "named": clear}
         )
     return {"dots": dots, "legend": legend | {COLOURS[-1]: "other"}}
 

@@ -8,11 +8,7 @@ from torch import Tensor
 
 from ..nn import Objective
 
-CHOICES = {
-    "optimizer": ("adam", "adamax"),
-    "schedule": ("linear", "constant"),
-    "precision": ("float32", "bfloat16"),
-}
+CHOICES = {"optimizer": ("adam", "adamax"), "schedule": ("linear", "constant"), "precision": ("float32", "bfloat16")}
 _POSITIVE = ("epochs", "batch_size", "lr", "validate_every", "logit_scale")
 
 

@@ -37,14 +37,7 @@ def _count(
 
 
 def count_rivals(
-    scores: Tensor,
-    row: Tensor,
-    low: Tensor,
-    high: Tensor,
-    start: Tensor,
-    stop: Tensor,
-    skipped: Tensor,
-    first: int,
+    scores: Tensor, row: Tensor, low: Tensor, high: Tensor, start: Tensor, stop: Tensor, skipped: Tensor, first: int
 ) -> Tensor:
     """Returns ``[Q, 3]``: how many of ``scores[row[i]]`` are above ``high[i]``, reach ``low[i]``, and are NaN.
 
