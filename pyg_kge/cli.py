@@ -258,6 +258,8 @@ def predict(
     elif queries:
         frame = opened.predict_many(queries, **choices, **reading)
     elif triples or (head and tail):
+        if candidates:
+            raise ValueError("--candidates does not apply to scoring whole triples.")
         frame = opened.score(triples or [(head, relation, tail)], explain=explain, **reading)
     else:
         frame = opened.predict(head, relation, tail, **choices)
@@ -279,6 +281,8 @@ def classify(
     as_json: Json = False,
 ) -> None:
     """Judge triples true or false, with probabilities."""
+    if false_test if triples else out:
+        raise ValueError("Give triples to judge, with --out to save them; or none, to measure with --false-test.")
     reading = _reading(columns, header, separator, encoding)
     classifier = kge.Classifier(_open(run), false_valid, **reading)
     if classifier.negatives == "sampled":

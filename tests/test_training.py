@@ -309,3 +309,12 @@ def test_tuning_resumes_and_gives_settings_that_fit_takes(example, tmp_path):
     assert fit(graph=example, **best).metrics["valid"]["mrr"] >= fit("cope", example, **QUICK).metrics["valid"]["mrr"]
     with pytest.raises(ValueError, match="another model"):
         tune("coee", example, out=tmp_path, **QUICK)
+
+
+def test_a_blends_parts_share_one_time_budget(example, monkeypatch):
+    budgets, train = [], loop.Trainer.train
+    monkeypatch.setattr(
+        loop.Trainer, "train", lambda self, minutes, show: budgets.append(minutes) or train(self, None, show)
+    )
+    fit("blend", example, epochs=1, minutes=10)
+    assert 10 >= budgets[0] > budgets[1] > budgets[2]

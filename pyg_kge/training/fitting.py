@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from dataclasses import replace
 from typing import Any
 
@@ -174,9 +175,12 @@ def _fit_blend(
         with folders.locked(folder):
             folders.clear(folder, session.overwrite)
     settings = settings | {"preset": preset, "resume": resume, "overwrite": session.overwrite, "test": False}
-    settings |= {"device": session.device, "minutes": session.minutes, "progress": session.progress}
+    settings |= {"device": session.device, "progress": session.progress}
+    began = time.monotonic()
     for name in BLEND_PARTS:
-        runs.append(fit(name, graph, out=parts_folder and parts_folder / name, **settings))
+        # One budget covers all the parts. Once it is spent, the next part pauses after a step.
+        left = session.minutes and max(session.minutes - (time.monotonic() - began) / 60, 1e-9)
+        runs.append(fit(name, graph, out=parts_folder and parts_folder / name, minutes=left, **settings))
         if runs[-1].metrics is None:
             return runs[-1]
     run = blend_in(session, runs)

@@ -14,6 +14,7 @@ from ..data.graph import SPLITS
 from . import folder as folders
 from . import recipes, storage
 from .fitting import fit
+from .memory import check_fits
 from .run import choose_device
 
 if TYPE_CHECKING:
@@ -75,13 +76,17 @@ def tune(
         from optuna.storages.journal import JournalFileBackend, JournalStorage
     except ImportError:
         raise ImportError("Tuning needs Optuna: pip install optuna") from None
+    if model == "blend":
+        raise ValueError("A blend has no settings of its own. Tune its parts, train them, and blend those runs.")
     recipes.check_names(fixed, recipes.allowed_names(model))
     if not graph.valid.num_edges:
         raise ValueError("Tuning needs validation triples, and this graph has none.")
     folder, deadline = folders.as_folder(out), time.monotonic() + 60 * minutes
     if folder.exists() and not (folder / JOURNAL).exists() and any(folder.iterdir()):
         raise FileExistsError(f"{folder} exists and is not a search, so it is left alone. Choose another --out.")
-    start = recipes.recipe(model, graph, preset, choose_device(device)) | fixed
+    chosen = choose_device(device)
+    start = recipes.recipe(model, graph, preset, chosen) | fixed
+    check_fits(recipes.make_plan(model, start, preset, graph), graph, chosen)  # Before the folder records them.
     space = {key: options for key, options in _space(model, start).items() if key not in fixed}
     keys = {split: graph.keys(graph.triples(split)) for split in SPLITS}
     subject = json.dumps([model, preset, fixed, storage.checksum(keys)], sort_keys=True)
