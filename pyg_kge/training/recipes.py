@@ -56,6 +56,9 @@ def _cope(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, 
         recipe["dense_lr_share"] = round(min(1, 2_000_000 / graph.train.num_edges), 4)
         return recipe | {"reflect": True, "activation": "none", "layer_lr_share": 0.1, "lr": 5e-3}
     recipe |= {"gates": True, "reflect": True, "activation": "none", "layer_lr_share": 0.1}
+    if best and graph.num_nodes >= MEDIUM_FROM:  # More epochs overfit here, and so does a W that is free to move.
+        recipe |= {"epochs": _epochs(graph, 33, 165), "batch_size": 512, "layer_lr_share": 0.002}
+        return recipe | {"dropout": 0.25, "regularization": 0.04, "lr": 5e-3}
     if best:
         return recipe | {"dropout": 0.15, "regularization": 0.15, "lr": 2.5e-3}
     return recipe | {"dropout": 0.2, "regularization": 0.1, "lr": 5e-3}
