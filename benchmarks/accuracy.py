@@ -9,6 +9,7 @@ import torch
 from filelock import FileLock
 
 from pyg_kge import Classifier, blend, evaluate, fit
+from pyg_kge.training.recipes import recipe
 
 from . import graphs
 from .experiments import EXPERIMENTS
@@ -29,7 +30,9 @@ def read(path):
 def train(experiment, seed, device, minutes, root=RUNS):
     graph, out = graphs.load(experiment.graph), root / experiment.name / str(seed)
     choices = {"preset": experiment.preset, "device": device, "minutes": minutes, "resume": True}
-    return fit(experiment.model, graph, out=out, seed=seed, **choices, **experiment.settings)
+    # Spelled out, so that a folder left by an earlier recipe is refused, not resumed.
+    settings = recipe(experiment.model, graph, experiment.preset, torch.device(device)) | experiment.settings
+    return fit(experiment.model, graph, out=out, seed=seed, **choices, **settings)
 
 
 def measure(experiment, seed, options):

@@ -53,9 +53,9 @@ def _cope():
         yield Experiment(
             "cope", graph, "Eq. 13, paper", "cope", "paper", {}, THREE if graph == "nations" else (0,), published
         )
-        yield Experiment("cope", graph, "Eq. 13, best", "cope", "best", EQ_13, seeds, target=best)
+        yield Experiment("cope", graph, "Eq. 13, best", "cope", "best", EQ_13, target=best)
         yield Experiment("cope", graph, "extended, default", "cope", seeds=seeds, target=default)
-        yield Experiment("cope", graph, "extended, best", "cope", "best", seeds=seeds, target=best)
+        yield Experiment("cope", graph, "extended, best", "cope", "best", target=best)
     for width, published in COPE_NARROW.items():
         settings = EQ_13 | {
             "hidden_channels": width,
@@ -67,8 +67,8 @@ def _cope():
         yield Experiment(
             "narrow", "codex-s", f"Eq. 13, d {width}", "cope", "default", settings, THREE, published, published[0]
         )
-    for graph in ("codex-s", "codex-m"):
-        yield Experiment("variants", graph, "CoEE", "coee", "paper", seeds=(0,))
+    yield Experiment("variants", "codex-s", "CoEE", "coee", "paper")
+    yield Experiment("variants", "codex-m", "CoEE", "coee", "paper", seeds=(0,))
     for variant in "ACM":
         yield Experiment("variants", "codex-s", f"CoPE-{variant}", "cope", "paper", {"variant": variant}, (0,))
 
@@ -77,14 +77,12 @@ def _riq_kgc():
     yield Experiment("riq", "umls", "extended, default", "riq-kgc", target=0.88)
     yield Experiment("riq", "codex-s", "extended, default", "riq-kgc", target=0.40)
     yield Experiment("riq", "codex-s", "extended, best", "riq-kgc", "best", target=0.43)
-    for graph, epochs in (("umls", 15), ("codex-s", 4)):
+    for graph, shortened in (("umls", {"epochs": 40}), ("codex-s", {"epochs": 16, "batch_size": 256})):
         for ablation in ABLATIONS:
-            settings = (
-                PAPER_EQUATIONS
-                | PAPER_LOSS
-                | {"ablation": ablation, "epochs": epochs, "hidden_channels": 64, "lr": 0.01}
+            settings = PAPER_EQUATIONS | PAPER_LOSS | shortened | {"hidden_channels": 64, "lr": 0.01}
+            yield Experiment(
+                "ablations", graph, ablation or "full", "riq-kgc", "default", settings | {"ablation": ablation}
             )
-            yield Experiment("ablations", graph, ablation or "full", "riq-kgc", settings=settings)
     for graph, published in RIQ.items():
         yield Experiment("riq-paper", graph, "paper", "riq-kgc", "paper", {}, (0,), published)
         studies = {ablation: {"ablation": ablation} for ablation in ABLATIONS[1:]}

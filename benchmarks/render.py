@@ -1,11 +1,12 @@
-"""Writes the docs' tables and charts from the recorded results. A table stands between two HTML comments."""
+"""Writes the docs' tables from the recorded results. A table stands between two HTML comments."""
 
 import json
 import re
 import statistics
+from functools import partial
 from pathlib import Path
 
-from . import accuracy
+from . import accuracy, charts
 from .experiments import EXPERIMENTS
 from .timing import RESULTS
 
@@ -64,32 +65,44 @@ def speed_tables(path):
     return text
 
 
+def speed_section(device):
+    return "\n\n".join(map(speed_tables, sorted(RESULTS.glob(f"speed-{device}*.json")))) or "Unmeasured."
+
+
 def mean_and_spread(values):
     return share(statistics.mean(values)) + (f" ± {share(statistics.stdev(values))}" if len(values) > 1 else "")
 
 
-def judge(values, target):
-    if not target:
-        return ""
-    short = target - statistics.mean(values)
+def scores(runs, key="mrr"):
+    return [run["test"][key] for run in runs]
+
+
+def judge(runs, target):
+    if not (runs and target):
+        return share(target)
+    short = target - statistics.mean(scores(runs))
     return f"{share(target)} " + (f"**missed** by {short:.4f}".replace(" 0.", " .") if short > 0 else "met")
 
 
-def accuracy_table(name, records):
+def runs_of(records, name):
+    return [record for (key, _), record in records.items() if key == name]
+
+
+def measured(runs):
+    """Returns the cells for MRR, Hits, seeds and time."""
+    if not runs:
+        return ["not yet run", "", "", ""]
+    hits = " / ".join(share(statistics.mean(scores(runs, key))) for key in METRICS[1:])
+    seconds = duration(statistics.mean(run["seconds"] for run in runs))
+    return [mean_and_spread(scores(runs)), hits, len(runs), seconds]
+
+
+def accuracy_table(records, name):
     rows = []
-    for experiment in (one for one in EXPERIMENTS.values() if one.table in name.split("+")):
-        runs = [record for (key, _), record in records.items() if key == experiment.name]
+    for experiment in (one for one in EXPERIMENTS.values() if one.table == name):
+        runs = runs_of(records, experiment.name)
         published = " / ".join(share(value) or "–" for value in experiment.published or ())
-        if not runs:
-            rows.append(
-                [experiment.graph, experiment.label, "not yet run", "", "", "", published, share(experiment.target)]
-            )
-            continue
-        mrrs = [run["test"]["mrr"] for run in runs]
-        hits = " / ".join(share(statistics.mean(run["test"][key] for run in runs)) for key in METRICS[1:])
-        seconds = duration(statistics.mean(run["seconds"] for run in runs))
-        found = [mean_and_spread(mrrs), hits, len(runs), seconds, published, judge(mrrs, experiment.target)]
-        rows.append([experiment.graph, experiment.label, *found])
+        rows.append([experiment.graph, experiment.label, *measured(runs), published, judge(runs, experiment.target)])
     header = ["graph", "model", "MRR", "Hits@1 / 3 / 10", "seeds", "time", "published MRR / Hits", "target"]
     rows.sort(key=lambda row: row[0])
     used = [place for place in range(len(header)) if any(row[place] for row in rows)]
@@ -97,49 +110,41 @@ def accuracy_table(name, records):
 
 
 def blend_table(records):
-    def mrrs(name, seeds):
-        return [records[name, seed]["test"]["mrr"] for seed in seeds]
-
     rows = []
-    for name, blend in EXPERIMENTS.items():
-        if blend.parts and (seeds := [seed for key, seed in records if key == name]):
-            own = mrrs(name, seeds)
-            parts = [share(statistics.mean(mrrs(part, seeds))) for part in blend.parts]
-            hits = " / ".join(
-                share(statistics.mean(records[name, s]["test"][key] for s in seeds)) for key in METRICS[1:]
-            )
-            seconds = duration(statistics.mean(records[name, seed]["seconds"] for seed in seeds))
-            rows.append(
-                [
-                    blend.graph,
-                    blend.preset,
-                    *parts,
-                    mean_and_spread(own),
-                    hits,
-                    len(seeds),
-                    seconds,
-                    judge(own, blend.target),
-                ]
-            )
-    header = [
-        "graph",
-        "preset",
-        "CoPE",
-        "ComplEx",
-        "paths",
-        "blend's MRR",
-        "Hits@1 / 3 / 10",
-        "seeds",
-        "time",
-        "target",
+    for blend in (one for one in EXPERIMENTS.values() if one.table == "blend"):
+        if runs := runs_of(records, blend.name):
+            parts = ([records[part, run["seed"]] for run in runs] for part in blend.parts)
+            means = [share(statistics.mean(scores(part))) for part in parts]
+            rows.append([blend.graph, blend.preset, *means, *measured(runs), judge(runs, blend.target)])
+    header = ["graph", "preset", "CoPE", "ComplEx", "paths", "blend's MRR", "Hits@1 / 3 / 10", "seeds", "time"]
+    return table([*header, "target"], sorted(rows, key=lambda row: row[0]))
+
+
+def untuned_table(records):
+    experiments = [one for one in EXPERIMENTS.values() if one.table == "untuned"]
+    cells, baselines = {}, {}
+    for one in experiments:
+        mrr, _, _, seconds = measured(runs := runs_of(records, one.name))
+        cells.setdefault(one.label, []).append(f"{mrr} ({seconds})" if runs else mrr)
+        if runs:
+            baselines[one.graph] = share(runs[0]["popularity"])
+    rows = [[label, *row] for label, row in cells.items()]
+    return table(["model", *baselines], [["by popularity", *baselines.values()], *rows])
+
+
+def start_table():
+    rows = [
+        [graph, duration(one["seconds"]), one["steps"], f"{one['mrr']:.4f}".removeprefix("0"), number(one["rank"])]
+        for graph, found in json.loads((RESULTS / "starts.json").read_text()).items()
+        for one in found["sittings"]
     ]
-    return table(header, sorted(rows, key=lambda row: row[0]))
+    return table(["graph", "trained for", "steps", "validation MRR", "mean rank"], rows)
 
 
 def classification_table(records):
     rows = []
     for name in ("cope/codex-s/extended-default", "classic/codex-s/complex", "blend/codex-s/blend"):
-        if found := [record["classification"] for (key, _), record in records.items() if key == name]:
+        if found := [run["classification"] for run in runs_of(records, name)]:
             rows.append(
                 [EXPERIMENTS[name].model, share(statistics.mean(found)), f"{share(min(found))} to {share(max(found))}"]
             )
@@ -187,72 +192,28 @@ def scale_tables():
     return "\n\n".join([*parts, table(header, trainings)])
 
 
-def draw(records):
-    import matplotlib
+def with_tables(page):
+    records = accuracy.read(RESULTS / "accuracy.jsonl")
+    makers = {
+        "speed": speed_section,
+        "accuracy": partial(accuracy_table, records),
+        "classification": partial(classification_table, records),
+        "blends": partial(blend_table, records),
+        "untuned": partial(untuned_table, records),
+        "starts": start_table,
+        "leaks": leak_table,
+        "scale": scale_tables,
+    }
 
-    matplotlib.use("agg")
-    from matplotlib import pyplot
+    def fill(match):
+        kind, *arguments = match[2].split()
+        return f"{match[1]}\n{makers[kind](*arguments)}\n<!-- end -->"
 
-    bars = {}
-    for job in (
-        job for group in json.loads((RESULTS / "speed-cpu-2.json").read_text())["groups"].values() for job in group
-    ):
-        peers = [
-            r
-            for r in job["ratios"]
-            if r["ours"] == job["ratios"][0]["ours"] and not r["theirs"].startswith(("bare", "its"))
-        ]
-        if peers and (closest := min(peers, key=lambda ratio: ratio["ratio"])):
-            bars[f"{job['job']}, {job['graph']} ({closest['theirs']})"] = closest["ratio"]
-    figure, axes = pyplot.subplots(figsize=(9, 0.28 * len(bars) + 0.8), layout="constrained")
-    axes.bar_label(
-        axes.barh(list(bars), [ratio - 1 for ratio in bars.values()], left=1), [f" {number(x)}x" for x in bars.values()]
-    )
-    axes.set(xscale="log", xlabel="our speed over the fastest other contender's", xlim=(1, 3 * max(bars.values())))
-    axes.invert_yaxis()
-    figure.savefig(DOCS / "speed.png", dpi=80)
-
-    if not any(name.startswith("ablations/") for name, _ in records):
-        return
-    figure, grid = pyplot.subplots(2, 4, figsize=(11, 4.6), layout="constrained")
-    for row, graph in zip(grid, ("umls", "codex-s")):
-        for axes, category in zip(row, ("1-1", "1-n", "n-1", "n-n")):
-            axes.set(title=f"{graph}, {category}", xlabel="epoch")
-            for name, experiment in EXPERIMENTS.items():
-                curves = [
-                    r["curves"]
-                    for (key, _), r in records.items()
-                    if key == name and name.startswith(f"ablations/{graph}/")
-                ]
-                if curves and category in next(iter(curves[0].values())):
-                    means = [statistics.mean(curve[epoch][category] for curve in curves) for epoch in curves[0]]
-                    axes.plot(list(map(int, curves[0])), means, label=experiment.label)
-            if not axes.lines:
-                axes.text(0.5, 0.5, "no validation triples", ha="center", transform=axes.transAxes)
-        row[0].set_ylabel("validation MRR")
-    grid[-1][-1].legend(fontsize=8)
-    figure.savefig(DOCS / "ablations.png", dpi=80)
+    return re.sub(r"(<!-- table: (.*?) -->).*?<!-- end -->", fill, page, flags=re.S)
 
 
 def run(options):
-    records = accuracy.read(RESULTS / "accuracy.jsonl")
-
-    def fill(match):
-        kind, _, argument = match[2].partition(" ")
-        makers = {
-            "speed": lambda: (
-                "\n\n".join(map(speed_tables, sorted(RESULTS.glob(f"speed-{argument}*.json")))) or "Unmeasured."
-            ),
-            "accuracy": lambda: accuracy_table(argument, records),
-            "classification": lambda: classification_table(records),
-            "blends": lambda: blend_table(records),
-            "leaks": leak_table,
-            "scale": scale_tables,
-        }
-        return f"{match[1]}\n{makers[kind]()}\n<!-- end -->"
-
     for page in DOCS.glob("*.md"):
-        page.write_text(
-            re.sub(r"(<!-- table: (.*?) -->).*?<!-- end -->", fill, page.read_text("utf-8"), flags=re.S), "utf-8"
-        )
-    draw(records)
+        page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
+    charts.speed(DOCS / "speed.png")
+    charts.ablations(DOCS / "ablations.png")

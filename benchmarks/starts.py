@@ -32,7 +32,7 @@ def sitting(graph_name, root, device, minutes):
 
 
 def run(options):
-    path, minutes = options.out or RESULTS / "starts.json", options.minutes or 3
+    path, minutes = options.out or RESULTS / "starts.json", options.minutes or 5
     for name in options.only or GRAPHS:
         with tempfile.TemporaryDirectory() as root:
             sittings = [sitting(name, Path(root), options.device, budget) for budget in (ONE_STEP, minutes, minutes)]
