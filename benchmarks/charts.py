@@ -3,11 +3,11 @@
 import json
 import statistics
 
+from pyg_kge.data.graph import CATEGORIES
+
 from . import accuracy
 from .experiments import EXPERIMENTS
 from .timing import RESULTS
-
-CATEGORIES = ("1-1", "1-n", "n-1", "n-n")
 
 
 def _figure(*size):

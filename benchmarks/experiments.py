@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from pyg_kge.training.fitting import BLEND_PARTS
+from pyg_kge.training.registry import MODELS
 
 THREE = (0, 1, 2)
 EQ_13 = {"loop_bias": False, "gates": False}
@@ -116,7 +117,7 @@ def _best_blend():
 
 def _untuned():
     for graph in ("example", "kinships", "genes"):
-        for name in ("cope", "coee", "riq-kgc", "transe", "distmult", "complex", "rotate", "paths"):
+        for name in MODELS:
             yield Experiment("untuned", graph, name, name, seeds=(0,))
         parts = tuple(f"untuned/{graph}/{name}" for name in BLEND_PARTS)
         yield Experiment("untuned", graph, "blend", "blend", seeds=(0,), parts=parts)

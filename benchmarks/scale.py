@@ -1,6 +1,5 @@
 """Large generated graphs. Each step runs in a process of its own, so that its peak memory is its own."""
 
-import json
 import multiprocessing
 import resource
 import time
@@ -19,7 +18,7 @@ from pyg_kge.data.triples import select, with_inverses
 from pyg_kge.nn import Query, QueryModel
 
 from . import peers
-from .timing import RESULTS, hardware, peak_memory
+from .timing import RESULTS, add_result, hardware, peak_memory
 
 FOLDER = Path("runs", "generated")
 RELATIONS, COMMUNITY = 20, 2000
@@ -146,5 +145,4 @@ def run(options):
             source = source if isinstance(source, str) else pool.submit(generate, *source).result()
             found = pool.submit(_measured, step, source, torch.device(options.device), torch.get_num_threads()).result()
         print(name, found, flush=True)
-        results = json.loads(path.read_text()) if path.exists() else {}
-        path.write_text(json.dumps(results | {name: found}, indent=1) + "\n")
+        add_result(path, name, found)

@@ -1,6 +1,7 @@
 """Times contenders side by side."""
 
 import gc
+import json
 import platform
 import statistics
 import threading
@@ -13,6 +14,11 @@ import psutil
 import torch
 
 RESULTS = Path(__file__).parent / "results"
+
+
+def add_result(path, name, found):
+    results = json.loads(path.read_text()) if path.exists() else {}
+    path.write_text(json.dumps(results | {name: found}, indent=1) + "\n")
 
 
 @dataclass

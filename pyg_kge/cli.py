@@ -281,7 +281,7 @@ def classify(
     as_json: Json = False,
 ) -> None:
     """Judge triples true or false, with probabilities."""
-    if false_test if triples else out:
+    if (triples and false_test) or (out and not triples):
         raise ValueError("Give triples to judge, with --out to save them; or none, to measure with --false-test.")
     reading = _reading(columns, header, separator, encoding)
     classifier = kge.Classifier(_open(run), false_valid, **reading)

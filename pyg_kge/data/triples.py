@@ -71,6 +71,11 @@ def scramble(*columns: Tensor, seed: int = 0) -> Tensor:
     return state.bitwise_and_(2**63 - 1)
 
 
+def fixed_sample(triples: Triples, count: int | None = None) -> Triples:
+    """Returns up to ``count`` triples, in an order that looks random and depends on the triples alone."""
+    return select(triples, scramble(*triples).argsort()[:count])
+
+
 def check_range(name: str, index: Tensor, size: int) -> None:
     if index.numel():
         low, high = map(int, torch.aminmax(index))

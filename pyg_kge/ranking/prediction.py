@@ -15,7 +15,7 @@ from torch_geometric.nn.kge import KGEModel
 from ..data import KnowledgeGraph
 from ..data.layout import ROLES, ReadOptions
 from ..data.reading import read_triples
-from ..data.triples import Triples, contains, scramble, select
+from ..data.triples import Triples, contains, fixed_sample, select
 from ..nn.adapters import as_query_model
 from ..nn.base import QueryModel
 from .blocks import device_of, refuse_nan
@@ -132,7 +132,7 @@ class Predictor:
         """Returns tail queries on different relations, among those with the fewest known answers."""
         graph = self.graph
         triples = select(graph.triples("train"), slice(None, None, 1 + graph.train.num_edges // 2000))
-        head, rel, _ = select(triples, scramble(*triples).argsort())
+        head, rel, _ = fixed_sample(triples)
         # Pair each head with the relations of another head that has its relation: it may well lack one.
         frame = pd.DataFrame({"head": head.numpy(), "rel": rel.numpy()}).drop_duplicates()
         related = frame.merge(frame, on="head").value_counts(["rel_x", "rel_y"]).rename("heads").reset_index()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..data import KnowledgeGraph
-from ..data.triples import scramble, select, with_inverses
+from ..data.triples import fixed_sample, select, with_inverses
 from ..nn import Blend, QueryModel
 from ..ranking.blocks import device_of
 from ..ranking.known import KnownAnswers
@@ -30,7 +30,7 @@ SHARPNESS = 20.0
 def _margins(model: Blend, graph: KnowledgeGraph) -> tuple[Tensor, Tensor, Tensor]:
     """Returns each part's rival-minus-answer scores ``[Q, K, P]``, which rivals count, and the relations."""
     valid, device = graph.triples("valid"), device_of(model)
-    queries = with_inverses(*select(valid, scramble(*valid).argsort()[:MOST_TRIPLES]), graph.num_relations)
+    queries = with_inverses(*fixed_sample(valid, MOST_TRIPLES), graph.num_relations)
     source, rel, answer = select(queries, queries[1].argsort(stable=True))
     # Test facts are not filtered out here: not even that much of them may shape the weights.
     known, margins = KnownAnswers(graph, source, ("train", "valid")), []

@@ -15,7 +15,7 @@ from torch_geometric.nn.kge import KGEModel
 
 from ..data import KnowledgeGraph
 from ..data.inspection import degrees
-from ..data.triples import Triples, scramble, select
+from ..data.triples import Triples, fixed_sample
 from ..nn import QueryModel
 from ..nn.adapters import as_trainable
 from ..ranking.blocks import device_of
@@ -87,7 +87,7 @@ class Trainer:
 
         valid = graph.triples("valid")
         size = min(VALIDATION_TRIPLES, max(100, VALIDATION_SCORES // graph.num_nodes))
-        self.valid = select(valid, scramble(*valid).argsort()[:size])
+        self.valid = fixed_sample(valid, size)
         if len(valid[0]):
             self.known = KnownAnswers(graph, torch.cat([self.valid[0], self.valid[2]]))
 

@@ -10,7 +10,7 @@ import torch
 
 from ..data.graph import CATEGORIES
 from ..data.inspection import degrees
-from ..data.triples import scramble, select, with_inverses
+from ..data.triples import fixed_sample, with_inverses
 from ..nn import CoPE
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _samples(run: Run) -> list[dict[str, Any]]:
     """Held-out queries where there are any, each shown with the known answers left in and marked."""
     graph = run.graph
     triples = graph.triples("valid" if graph.valid.num_edges else "train")
-    chosen = graph.frame(select(triples, scramble(*triples).argsort()[:500])).drop_duplicates("relation")
+    chosen = graph.frame(fixed_sample(triples, 500)).drop_duplicates("relation")
     return [
         {
             "head": head,
