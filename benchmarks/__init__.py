@@ -1,1 +1,1 @@
-"""Speed and accuracy measurements, and the plain reference models that the tests also use as oracles."""
+"""Speed and accuracy measurements."""

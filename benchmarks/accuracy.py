@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from pyg_kge import Classifier, blend, evaluate, fit
-from pyg_kge.training.recipes import recipe
+from pyg_kge import blend, evaluate, fit
+from pyg_kge.recipes.registry import recipe_for
 
 from . import graphs
 from .experiments import EXPERIMENTS
@@ -31,7 +31,9 @@ def train(experiment, seed, device, minutes, root=RUNS):
     graph, out = graphs.load(experiment.graph), root / experiment.name / str(seed)
     choices = {"preset": experiment.preset, "device": device, "minutes": minutes, "resume": True}
     # Spelled out, so that a folder left by an earlier recipe is refused, not resumed.
-    settings = recipe(experiment.model, graph, experiment.preset, torch.device(device)) | experiment.settings
+    settings = recipe_for(experiment.model).values(
+        graph, experiment.preset, torch.device(device), experiment.settings
+    )
     return fit(experiment.model, graph, out=out, seed=seed, **choices, **settings)
 
 
@@ -41,7 +43,8 @@ def measure(experiment, seed, options):
     runs = [train(EXPERIMENTS[name], seed, options.device, options.minutes) for name in names]
     if paused := next((run for run in runs if run.metrics is None), None):
         print(
-            f"{experiment.name}, seed {seed}: paused after {len(paused.history)} epochs. Repeat the command to resume."
+            f"{experiment.name}, seed {seed}: paused after {len(paused.history)} epochs. "
+            "Repeat the command to resume."
         )
         return None
     began = time.perf_counter()
@@ -49,16 +52,26 @@ def measure(experiment, seed, options):
     run = blend(runs, device=options.device) if experiment.parts else runs[0]
     seconds = run.metrics["seconds"] + time.perf_counter() - began
     keys = ("mrr", "hits@1", "hits@3", "hits@10")
-    record = {split: {key: round(run.metrics[split][key], 5) for key in keys} for split in ("valid", "test")}
-    if experiment.graph == "codex-s":
-        record["classification"] = round(Classifier(run).evaluate()["accuracy"], 5)
+    record = {
+        split: {key: round(run.metrics[split][key], 5) for key in keys}
+        for split in ("valid", "test")
+    }
     if experiment.table == "untuned":
         record["popularity"] = round(evaluate(Popularity(run.graph), run.graph).mrr, 5)
     if experiment.table in ("ablations", "riq-paper", "riq-studies"):
-        curves = {line["epoch"]: line["valid"]["by_category"] for line in run.history if line["valid"]}
-        record["curves"] = {epoch: {name: round(mrr, 4) for name, mrr in one.items()} for epoch, one in curves.items()}
+        curves = {
+            line["epoch"]: line["valid"]["by_category"] for line in run.history if line["valid"]
+        }
+        record["curves"] = {
+            epoch: {name: round(mrr, 4) for name, mrr in one.items()}
+            for epoch, one in curves.items()
+        }
     machine = hardware(torch.device(options.device))
-    about = {"seconds": round(seconds, 1), "threads": machine["threads"], "on": machine["gpu"] or machine["cpu"]}
+    about = {
+        "seconds": round(seconds, 1),
+        "threads": machine["threads"],
+        "on": machine["gpu"] or machine["cpu"],
+    }
     return {
         "name": experiment.name,
         "seed": seed,
@@ -70,15 +83,21 @@ def measure(experiment, seed, options):
 
 def run(options):
     path = options.out or RESULTS / "accuracy.jsonl"
-    names = [name for name in EXPERIMENTS if any(fnmatch(name, pattern) for pattern in options.only or ["*"])]
+    names = [
+        name
+        for name in EXPERIMENTS
+        if any(fnmatch(name, pattern) for pattern in options.only or ["*"])
+    ]
     if options.list or not (options.only and names):
         print(*(names or EXPERIMENTS), "", "Choose among these with --only PATTERN.", sep="\n")
         return
     for name in names:
         for seed in options.seeds or EXPERIMENTS[name].seeds:
-            if (name, seed) not in read(path) and (record := measure(EXPERIMENTS[name], seed, options)):
-                found = f"valid {record['valid']['mrr']}, test {record['test']['mrr']}, {record['seconds']} s"
-                print(f"{name}, seed {seed}: {found}", flush=True)
+            if (name, seed) not in read(path) and (
+                record := measure(EXPERIMENTS[name], seed, options)
+            ):
+                found = f"valid {record['valid']['mrr']}, test {record['test']['mrr']}"
+                print(f"{name}, seed {seed}: {found}, {record['seconds']} s", flush=True)
                 with FileLock(RUNS / "results.lock"):
                     rows = read(path) | {(name, seed): record}
                     path.write_text("".join(json.dumps(rows[key]) + "\n" for key in sorted(rows)))

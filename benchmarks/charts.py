@@ -20,14 +20,22 @@ def speed(path):
     bars, groups = {}, json.loads((RESULTS / "speed-cpu-2.json").read_text())["groups"]
     for job in (job for group in groups.values() for job in group if job["ratios"]):
         ours = job["ratios"][0]["ours"]
-        if peers := [r for r in job["ratios"] if r["ours"] == ours and not r["theirs"].startswith(("bare", "its"))]:
+        if peers := [
+            r
+            for r in job["ratios"]
+            if r["ours"] == ours and not r["theirs"].startswith(("bare", "its"))
+        ]:
             closest = min(peers, key=lambda ratio: ratio["ratio"])
             bars[f"{job['job']}, {job['graph']} ({closest['theirs']})"] = closest["ratio"]
     figure = _figure(9, 0.28 * len(bars) + 0.8)
     axes = figure.subplots()
     drawn = axes.barh(list(bars), [ratio - 1 for ratio in bars.values()], left=1)
     axes.bar_label(drawn, [f" {ratio:.3g}x" for ratio in bars.values()])
-    axes.set(xscale="log", xlabel="our speed over the fastest other contender's", xlim=(1, 3 * max(bars.values())))
+    axes.set(
+        xscale="log",
+        xlabel="our speed over the fastest other contender's",
+        xlim=(1, 3 * max(bars.values())),
+    )
     axes.invert_yaxis()
     figure.savefig(path)
 
@@ -37,14 +45,19 @@ def ablations(path):
     curves = {}
     for (name, _), record in accuracy.read(RESULTS / "accuracy.jsonl").items():
         if (experiment := EXPERIMENTS[name]).table == "ablations":
-            curves.setdefault(experiment.graph, {}).setdefault(experiment.label, []).append(record["curves"])
+            curves.setdefault(experiment.graph, {}).setdefault(experiment.label, []).append(
+                record["curves"]
+            )
     figure = _figure(11, 2.4 * len(curves))
     grid = figure.subplots(len(curves), len(CATEGORIES), squeeze=False)
     for row, (graph, models) in zip(grid, curves.items()):
         for axes, category in zip(row, CATEGORIES):
             for label, seeds in models.items():
                 if epochs := [epoch for epoch, found in seeds[0].items() if category in found]:
-                    means = [statistics.mean(curve[epoch][category] for curve in seeds) for epoch in epochs]
+                    means = [
+                        statistics.mean(curve[epoch][category] for curve in seeds)
+                        for epoch in epochs
+                    ]
                     axes.plot(list(map(int, epochs)), means, label=label)
             axes.set(title=f"{graph}, {category}", xlabel="epoch")
             if not axes.lines:

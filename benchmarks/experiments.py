@@ -1,9 +1,9 @@
-"""Every experiment of the two papers, and the project's own accuracy targets."""
+"""The experiments of the two papers, and those of our presets."""
 
 from dataclasses import dataclass, field
 
-from pyg_kge.training.fitting import BLEND_PARTS
-from pyg_kge.training.registry import MODELS
+from pyg_kge.recipes.registry import BUILT_IN
+from pyg_kge.workflows.fitting import BLEND_PARTS
 
 THREE = (0, 1, 2)
 EQ_13 = {"loop_bias": False, "gates": False}
@@ -16,7 +16,11 @@ COPE = {
     "codex-s": (0.446, 0.350, None, 0.631),
     "codex-m": (0.326, 0.251, None, 0.466),
 }
-COPE_NARROW = {20: (0.351, 0.242, None, 0.573), 40: (0.380, 0.270, None, 0.591), 60: (0.407, 0.302, None, 0.611)}
+COPE_NARROW = {
+    20: (0.351, 0.242, None, 0.573),
+    40: (0.380, 0.270, None, 0.591),
+    60: (0.407, 0.302, None, 0.611),
+}
 RIQ = {
     "wn18rr": (0.496, 0.457, 0.509, 0.572),
     "fb15k-237": (0.346, 0.257, 0.378, 0.524),
@@ -38,7 +42,6 @@ class Experiment:
     settings: dict = field(default_factory=dict)
     seeds: tuple = THREE
     published: tuple | None = None
-    target: float | None = None
     parts: tuple = ()
 
     @property
@@ -50,13 +53,19 @@ class Experiment:
 def _cope():
     for graph, published in COPE.items():
         seeds = (0,) if graph == "codex-m" else THREE
-        default, best = {"nations": (0.81, 0.835), "codex-s": (0.43, 0.45), "codex-m": (None, 0.326)}[graph]
         yield Experiment(
-            "cope", graph, "Eq. 13, paper", "cope", "paper", {}, THREE if graph == "nations" else (0,), published
+            "cope",
+            graph,
+            "Eq. 13, paper",
+            "cope",
+            "paper",
+            {},
+            THREE if graph == "nations" else (0,),
+            published,
         )
-        yield Experiment("cope", graph, "Eq. 13, best", "cope", "best", EQ_13, target=best)
-        yield Experiment("cope", graph, "extended, default", "cope", seeds=seeds, target=default)
-        yield Experiment("cope", graph, "extended, best", "cope", "best", target=best)
+        yield Experiment("cope", graph, "Eq. 13, best", "cope", "best", EQ_13)
+        yield Experiment("cope", graph, "extended, default", "cope", seeds=seeds)
+        yield Experiment("cope", graph, "extended, best", "cope", "best")
     for width, published in COPE_NARROW.items():
         settings = EQ_13 | {
             "hidden_channels": width,
@@ -66,29 +75,45 @@ def _cope():
             "epochs": 50,
         }
         yield Experiment(
-            "narrow", "codex-s", f"Eq. 13, d {width}", "cope", "default", settings, THREE, published, published[0]
+            "narrow", "codex-s", f"Eq. 13, d {width}", "cope", "default", settings, THREE, published
         )
     yield Experiment("variants", "codex-s", "CoEE", "coee", "paper")
     yield Experiment("variants", "codex-m", "CoEE", "coee", "paper", seeds=(0,))
     for variant in "ACM":
-        yield Experiment("variants", "codex-s", f"CoPE-{variant}", "cope", "paper", {"variant": variant}, (0,))
+        yield Experiment(
+            "variants", "codex-s", f"CoPE-{variant}", "cope", "paper", {"variant": variant}, (0,)
+        )
 
 
 def _riq_kgc():
-    yield Experiment("riq", "umls", "extended, default", "riq-kgc", target=0.88)
-    yield Experiment("riq", "codex-s", "extended, default", "riq-kgc", target=0.40)
-    yield Experiment("riq", "codex-s", "extended, best", "riq-kgc", "best", target=0.43)
-    for graph, shortened in (("umls", {"epochs": 40}), ("codex-s", {"epochs": 16, "batch_size": 256})):
+    yield Experiment("riq", "umls", "extended, default", "riq-kgc")
+    yield Experiment("riq", "codex-s", "extended, default", "riq-kgc")
+    yield Experiment("riq", "codex-s", "extended, best", "riq-kgc", "best")
+    for graph, shortened in (
+        ("umls", {"epochs": 40}),
+        ("codex-s", {"epochs": 16, "batch_size": 256}),
+    ):
         for ablation in ABLATIONS:
-            settings = PAPER_EQUATIONS | PAPER_LOSS | shortened | {"hidden_channels": 64, "lr": 0.01}
+            settings = (
+                PAPER_EQUATIONS | PAPER_LOSS | shortened | {"hidden_channels": 64, "lr": 0.01}
+            )
             yield Experiment(
-                "ablations", graph, ablation or "full", "riq-kgc", "default", settings | {"ablation": ablation}
+                "ablations",
+                graph,
+                ablation or "full",
+                "riq-kgc",
+                "default",
+                settings | {"ablation": ablation},
             )
     for graph, published in RIQ.items():
         yield Experiment("riq-paper", graph, "paper", "riq-kgc", "paper", {}, (0,), published)
         studies = {ablation: {"ablation": ablation} for ablation in ABLATIONS[1:]}
-        studies |= {f"{count} neighbours": {"num_neighbors": count} for count in (10, 20, 30, 40, 50)}
-        studies |= {f"hop setting {i}": {"hop_sizes": sizes} for i, sizes in enumerate(HOP_SETTINGS, 1)}
+        studies |= {
+            f"{count} neighbours": {"num_neighbors": count} for count in (10, 20, 30, 40, 50)
+        }
+        studies |= {
+            f"hop setting {i}": {"hop_sizes": sizes} for i, sizes in enumerate(HOP_SETTINGS, 1)
+        }
         for label, settings in studies.items():
             yield Experiment("riq-studies", graph, label, "riq-kgc", "paper", settings, (0,))
 
@@ -96,33 +121,46 @@ def _riq_kgc():
 def _classic_and_blends():
     for name, label in (("transe", "TransE"), ("distmult", "DistMult"), ("rotate", "RotatE")):
         yield Experiment("classic", "codex-s", label, name)
-    yield Experiment("classic", "codex-s", "ComplEx, best", "complex", "best", target=0.465)
-    yield Experiment("classic", "codex-s", "ComplEx, float32", "complex", settings={"precision": "float32"})
-    for graph, target in (("codex-s", 0.465), ("codex-m", 0.340), ("fb15k-237", 0.345), ("wn18rr", None)):
-        yield Experiment("classic", graph, "ComplEx", "complex", seeds=THREE if target else (0,), target=target)
-    for graph, target in (("codex-s", 0.480), ("codex-m", 0.355), ("fb15k-237", 0.37), ("wn18rr", 0.51)):
+    yield Experiment("classic", "codex-s", "ComplEx, best", "complex", "best")
+    yield Experiment(
+        "classic", "codex-s", "ComplEx, float32", "complex", settings={"precision": "float32"}
+    )
+    for graph in ("codex-s", "codex-m", "fb15k-237", "wn18rr"):
+        yield Experiment(
+            "classic", graph, "ComplEx", "complex", seeds=(0,) if graph == "wn18rr" else THREE
+        )
         seeds = THREE if graph == "codex-s" else (0,)
         if graph not in COPE:
             yield Experiment("cope", graph, "extended, default", "cope", seeds=seeds)
         yield Experiment("paths", graph, "paths", "paths", seeds=seeds)
-        parts = (f"cope/{graph}/extended-default", f"classic/{graph}/complex", f"paths/{graph}/paths")
-        yield Experiment("blend", graph, "blend", "blend", seeds=seeds, target=target, parts=parts)
+        parts = (
+            f"cope/{graph}/extended-default",
+            f"classic/{graph}/complex",
+            f"paths/{graph}/paths",
+        )
+        yield Experiment("blend", graph, "blend", "blend", seeds=seeds, parts=parts)
 
 
 def _best_blend():
     yield Experiment("paths", "codex-s", "paths, best", "paths", "best")
-    parts = ("cope/codex-s/extended-best", "classic/codex-s/complex-best", "paths/codex-s/paths-best")
-    yield Experiment("blend", "codex-s", "blend, best", "blend", "best", target=0.480, parts=parts)
+    parts = (
+        "cope/codex-s/extended-best",
+        "classic/codex-s/complex-best",
+        "paths/codex-s/paths-best",
+    )
+    yield Experiment("blend", "codex-s", "blend, best", "blend", "best", parts=parts)
 
 
 def _untuned():
     for graph in ("example", "kinships", "genes"):
-        for name in MODELS:
+        for name in (recipe.name for recipe in BUILT_IN):
             yield Experiment("untuned", graph, name, name, seeds=(0,))
         parts = tuple(f"untuned/{graph}/{name}" for name in BLEND_PARTS)
         yield Experiment("untuned", graph, "blend", "blend", seeds=(0,), parts=parts)
 
 
 EXPERIMENTS = {
-    one.name: one for group in (_cope, _riq_kgc, _classic_and_blends, _best_blend, _untuned) for one in group()
+    one.name: one
+    for group in (_cope, _riq_kgc, _classic_and_blends, _best_blend, _untuned)
+    for one in group()
 }

@@ -1,4 +1,4 @@
-"""The graphs of the accuracy suite: the named benchmarks, and two real ones that no recipe was tuned on."""
+"""The named benchmark graphs, and two real ones that no recipe was tuned on."""
 
 import sqlite3
 from contextlib import closing
@@ -10,7 +10,9 @@ import pandas as pd
 
 from pyg_kge import KnowledgeGraph, datasets
 
-GENE_DATABASE = Path("datasets/cache/genes/usr/lib/R/site-library/org.Hs.eg.db/extdata/org.Hs.eg.sqlite")
+GENE_DATABASE = Path(
+    "datasets/cache/genes/usr/lib/R/site-library/org.Hs.eg.db/extdata/org.Hs.eg.sqlite"
+)
 # Each table is a relation from genes to one of its columns.
 GENE_TABLES = {
     "go_bp": "go_id",
@@ -23,7 +25,7 @@ GENE_TABLES = {
     "cytogenetic_locations": "cytogenetic_location",
     "pubmed": "pubmed_id",
 }
-# Most papers name one or two genes. Leaving the smallest out brings the graph to about a million triples.
+# Most papers name one or two genes. Without the smallest, the graph has about a million triples.
 _PAPERS = "AND pubmed_id IN (SELECT pubmed_id FROM pubmed GROUP BY pubmed_id HAVING count(*) >= 5)"
 
 
@@ -32,8 +34,10 @@ def genes():
     if not GENE_DATABASE.exists():
         raise SystemExit(f"{GENE_DATABASE} is missing. docs/accuracy.md says how to fetch it.")
     query = " UNION ALL ".join(
-        f"SELECT 'gene:' || gene_id AS head, '{table}' AS relation, '{column}:' || {column} AS tail "
-        f"FROM {table} JOIN genes USING (_id) WHERE {column} IS NOT NULL {_PAPERS * (table == 'pubmed')}"
+        f"SELECT 'gene:' || gene_id AS head, '{table}' AS relation, "
+ f"'{column}:' || {column} AS tail "
+        f"FROM {table} JOIN genes USING (_id) WHERE {column} IS NOT NULL "
+ f"{_PAPERS if table == 'pubmed' else ''}"
         for table, column in GENE_TABLES.items()
     )
     with closing(sqlite3.connect(GENE_DATABASE)) as database:

@@ -3,10 +3,9 @@
 import json
 
 from pyg_kge import RiQKGC, datasets
-from pyg_kge.data.adjacency import should_hide_pairs
-from pyg_kge.data.neighborhoods import SAMPLERS
+from pyg_kge.data.hops import SAMPLERS
 from pyg_kge.data.triples import select, with_inverses
-from pyg_kge.training import papers
+from pyg_kge.recipes.registry import recipe_for
 
 from .timing import RESULTS
 
@@ -31,22 +30,17 @@ def run(options):
     for graph in map(datasets.load, ("codex-s", "wn18rr", "fb15k-237")):
         sizes = {
             key: value
-            for key, value in papers.recipe("riq-kgc", graph).items()
+            for key, value in recipe_for(RiQKGC).paper(graph).items()
             if key in ("num_neighbors", "hop_sizes")
         }
         for sampler in SAMPLERS:
-            edges = graph.train.edge_index, graph.train.edge_type
-            model = RiQKGC(
-                graph.num_nodes,
-                graph.num_relations,
-                8,
-                *edges,
-                sampler=sampler,
-                hide_pairs=should_hide_pairs(graph),
-                **sizes,
-            )
+            model = RiQKGC.from_graph(graph, hidden_channels=8, sampler=sampler, **sizes)
             rows.append(
-                {"graph": graph.name, "sampler": sampler, **{s: shares(model, graph, s) for s in ("train", "valid")}}
+                {
+                    "graph": graph.name,
+                    "sampler": sampler,
+                    **{s: shares(model, graph, s) for s in ("train", "valid")},
+                }
             )
             print(rows[-1], flush=True)
     (options.out or RESULTS / "leaks.json").write_text(json.dumps(rows, indent=1) + "\n")

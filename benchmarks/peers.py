@@ -24,14 +24,20 @@ def model(name, graph, width, device, **options):
     if name == "ComplEx":
         options["regularizer"] = None
     factory = _factory(graph, graph.triples("train"))
-    return getattr(models, name)(triples_factory=factory, embedding_dim=width, random_seed=0, **options).to(device)
+    return getattr(models, name)(
+        triples_factory=factory, embedding_dim=width, random_seed=0, **options
+    ).to(device)
 
 
 def copy_complex(source, target):
     """Gives PyKEEN's ComplEx the weights of PyG's."""
     tables = (source.node_emb, source.node_emb_im), (source.rel_emb, source.rel_emb_im)
-    for (real, imaginary), own in zip(tables, (*target.entity_representations, *target.relation_representations)):
-        own._embeddings.weight.data.copy_(torch.stack([real.weight, imaginary.weight], 2).flatten(1))
+    for (real, imaginary), own in zip(
+        tables, (*target.entity_representations, *target.relation_representations)
+    ):
+        own._embeddings.weight.data.copy_(
+            torch.stack([real.weight, imaginary.weight], 2).flatten(1)
+        )
 
 
 def mean_rank(peer, graph, triples, batch_size):
@@ -50,19 +56,36 @@ def trainer(peer, graph, triples, batch_size, negatives):
     from pykeen import training
 
     factory = _factory(graph, triples)
-    shared = {"model": peer, "triples_factory": factory, "optimizer": "adam", "automatic_memory_optimization": False}
+    shared = {
+        "model": peer,
+        "triples_factory": factory,
+        "optimizer": "adam",
+        "automatic_memory_optimization": False,
+    }
     if negatives:
         loop, queries = (
-            training.SLCWATrainingLoop(**shared, negative_sampler_kwargs={"num_negs_per_pos": negatives}),
+            training.SLCWATrainingLoop(
+                **shared, negative_sampler_kwargs={"num_negs_per_pos": negatives}
+            ),
             len(triples[0]),
         )
     else:
-        loop, queries = training.LCWATrainingLoop(**shared), len(torch.stack(triples[:2], 1).unique(dim=0))
+        loop, queries = (
+            training.LCWATrainingLoop(**shared),
+            len(torch.stack(triples[:2], 1).unique(dim=0)),
+        )
     epochs = iter(range(1, 10**6))
 
     def work():
         epoch = next(epochs)
-        loop.train(factory, epoch, batch_size, continue_training=epoch > 1, use_tqdm=False, pin_memory=False)
+        loop.train(
+            factory,
+            epoch,
+            batch_size,
+            continue_training=epoch > 1,
+            use_tqdm=False,
+            pin_memory=False,
+        )
         return queries
 
     return work

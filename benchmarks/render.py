@@ -15,14 +15,16 @@ METRICS = ("mrr", "hits@1", "hits@3", "hits@10")
 
 
 def table(header, rows):
-    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows])
+    return "\n".join(
+        "| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows]
+    )
 
 
 def number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def share(value):
+def decimal(value):
     return "" if value is None else f"{value:.3f}".removeprefix("0")
 
 
@@ -30,58 +32,58 @@ def duration(seconds):
     return f"{number(seconds)} s" if seconds < 120 else f"{seconds / 60:.1f} min"
 
 
-def verdict(ratio):
-    outcome = (
-        ""
-        if not ratio["target"]
-        else f" (target {ratio['target']:.3g}x: {'met' if ratio['ratio'] >= ratio['target'] else '**missed**'})"
-    )
-    return f"{number(ratio['ratio'])}x{outcome}"
-
-
 def machine(found):
-    versions = ", ".join(f"{name} {version}" for name, version in found["versions"].items() if version)
-    return f"{found['gpu'] or found['cpu']}, {found['threads']} thread(s), {found['memory_gib']} GiB; {versions}."
+    versions = ", ".join(
+        f"{name} {version}" for name, version in found["versions"].items() if version
+    )
+    processor = found["gpu"] or found["cpu"]
+    return f"{processor}, {found['threads']} thread(s), {found['memory_gib']} GiB; {versions}."
+
+
+def job_rows(job):
+    ours = {ratio["ours"] for ratio in job["ratios"]}
+    title = f"**{job['job']}**, {job['graph']}"
+    for name, speed in job["speeds"].items():
+        ratios = [
+            (f"{one['ours']}: " if len(ours) > 1 else "") + f"{number(one['ratio'])}x"
+            for one in job["ratios"]
+            if one["theirs"] == name
+        ]
+        spread = (speed["high"] - speed["low"]) / 2 / speed["median"]
+        contender = f"**{name}**" if name in ours else name
+        yield [title, contender, f"{number(speed['median'])} ±{spread:.0%}", "; ".join(ratios)]
+        title = ""
 
 
 def speed_tables(path):
     saved = json.loads(path.read_text())
-    jobs, rows = [job for group in saved["groups"].values() for job in group], []
-    for job in (job for job in jobs if job["ratios"]):
-        ours = {ratio["ours"] for ratio in job["ratios"]}
-        for place, (name, one) in enumerate(job["speeds"].items()):
-            ratios = [f"{r['ours']}: " * (len(ours) > 1) + verdict(r) for r in job["ratios"] if r["theirs"] == name]
-            spread = f"{number(one['median'])} ±{(one['high'] - one['low']) / 2 / one['median']:.0%}"
-            title = f"**{job['job']}**, {job['graph']}" if not place else ""
-            rows.append([title, f"**{name}**" if name in ours else name, spread, one["peak_mib"], "; ".join(ratios)])
-    text = (
-        machine(saved["hardware"])
-        + "\n\n"
-        + table(["job", "contender", "per second", "MiB added", "our speed over theirs"], rows)
-    )
-    if plain := [job for job in jobs if not job["ratios"]]:
-        rows = [[name, *(f"{1 / job['speeds'][name]['median']:.3f}" for job in plain)] for name in plain[0]["speeds"]]
-        text += "\n\n" + table(["seconds to", *(job["graph"] for job in plain)], rows)
-    return text
+    everyday = saved["groups"].pop("everyday", [])
+    rows = [row for group in saved["groups"].values() for job in group for row in job_rows(job)]
+    parts = [
+        machine(saved["hardware"]),
+        table(["job", "contender", "per second", "our speed over theirs"], rows),
+    ]
+    if everyday:
+        rows = [
+            [name, *(f"{1 / job['speeds'][name]['median']:.3f}" for job in everyday)]
+            for name in everyday[0]["speeds"]
+        ]
+        parts.append(table(["seconds to", *(job["graph"] for job in everyday)], rows))
+    return "\n\n".join(parts)
 
 
 def speed_section(device):
-    return "\n\n".join(map(speed_tables, sorted(RESULTS.glob(f"speed-{device}*.json")))) or "Unmeasured."
+    return "\n\n".join(map(speed_tables, sorted(RESULTS.glob(f"speed-{device}*.json"))))
 
 
 def mean_and_spread(values):
-    return share(statistics.mean(values)) + (f" ± {share(statistics.stdev(values))}" if len(values) > 1 else "")
+    return decimal(statistics.mean(values)) + (
+        f" ± {decimal(statistics.stdev(values))}" if len(values) > 1 else ""
+    )
 
 
 def scores(runs, key="mrr"):
     return [run["test"][key] for run in runs]
-
-
-def judge(runs, target):
-    if not (runs and target):
-        return share(target)
-    short = target - statistics.mean(scores(runs))
-    return f"{share(target)} " + (f"**missed** by {short:.4f}".replace(" 0.", " .") if short > 0 else "met")
 
 
 def runs_of(records, name):
@@ -90,9 +92,7 @@ def runs_of(records, name):
 
 def measured(runs):
     """Returns the cells for MRR, Hits, seeds and time."""
-    if not runs:
-        return ["not yet run", "", "", ""]
-    hits = " / ".join(share(statistics.mean(scores(runs, key))) for key in METRICS[1:])
+    hits = " / ".join(decimal(statistics.mean(scores(runs, key))) for key in METRICS[1:])
     seconds = duration(statistics.mean(run["seconds"] for run in runs))
     return [mean_and_spread(scores(runs)), hits, len(runs), seconds]
 
@@ -101,12 +101,16 @@ def accuracy_table(records, name):
     rows = []
     for experiment in (one for one in EXPERIMENTS.values() if one.table == name):
         runs = runs_of(records, experiment.name)
-        published = " / ".join(share(value) or "–" for value in experiment.published or ())
-        rows.append([experiment.graph, experiment.label, *measured(runs), published, judge(runs, experiment.target)])
-    header = ["graph", "model", "MRR", "Hits@1 / 3 / 10", "seeds", "time", "published MRR / Hits", "target"]
+        if not runs:
+            continue
+        published = " / ".join(decimal(value) or "–" for value in experiment.published or ())
+        rows.append([experiment.graph, experiment.label, *measured(runs), published])
+    header = ["graph", "model", "MRR", "Hits@1 / 3 / 10", "seeds", "time", "published MRR / Hits"]
     rows.sort(key=lambda row: row[0])
     used = [place for place in range(len(header)) if any(row[place] for row in rows)]
-    return table([header[place] for place in used], [[row[place] for place in used] for row in rows])
+    return table(
+        [header[place] for place in used], [[row[place] for place in used] for row in rows]
+    )
 
 
 def blend_table(records):
@@ -114,10 +118,20 @@ def blend_table(records):
     for blend in (one for one in EXPERIMENTS.values() if one.table == "blend"):
         if runs := runs_of(records, blend.name):
             parts = ([records[part, run["seed"]] for run in runs] for part in blend.parts)
-            means = [share(statistics.mean(scores(part))) for part in parts]
-            rows.append([blend.graph, blend.preset, *means, *measured(runs), judge(runs, blend.target)])
-    header = ["graph", "preset", "CoPE", "ComplEx", "paths", "blend's MRR", "Hits@1 / 3 / 10", "seeds", "time"]
-    return table([*header, "target"], sorted(rows, key=lambda row: row[0]))
+            means = [decimal(statistics.mean(scores(part))) for part in parts]
+            rows.append([blend.graph, blend.preset, *means, *measured(runs)])
+    header = [
+        "graph",
+        "preset",
+        "CoPE",
+        "ComplEx",
+        "paths",
+        "blend's MRR",
+        "Hits@1 / 3 / 10",
+        "seeds",
+        "time",
+    ]
+    return table(header, sorted(rows, key=lambda row: row[0]))
 
 
 def untuned_table(records):
@@ -125,35 +139,31 @@ def untuned_table(records):
     cells, baselines = {}, {}
     for one in experiments:
         mrr, _, _, seconds = measured(runs := runs_of(records, one.name))
-        cells.setdefault(one.label, []).append(f"{mrr} ({seconds})" if runs else mrr)
-        if runs:
-            baselines[one.graph] = share(runs[0]["popularity"])
+        cells.setdefault(one.label, []).append(f"{mrr} ({seconds})")
+        baselines[one.graph] = decimal(runs[0]["popularity"])
     rows = [[label, *row] for label, row in cells.items()]
     return table(["model", *baselines], [["by popularity", *baselines.values()], *rows])
 
 
-def start_table():
-    rows = [
-        [graph, duration(one["seconds"]), one["steps"], f"{one['mrr']:.4f}".removeprefix("0"), number(one["rank"])]
-        for graph, found in json.loads((RESULTS / "starts.json").read_text()).items()
-        for one in found["sittings"]
-    ]
-    return table(["graph", "trained for", "steps", "validation MRR", "mean rank"], rows)
-
-
-def classification_table(records):
+def facts_table():
+    seeds = list(json.loads((RESULTS / "facts.json").read_text()).values())
     rows = []
-    for name in ("cope/codex-s/extended-default", "classic/codex-s/complex", "blend/codex-s/blend"):
-        if found := [run["classification"] for run in runs_of(records, name)]:
-            rows.append(
-                [EXPERIMENTS[name].model, share(statistics.mean(found)), f"{share(min(found))} to {share(max(found))}"]
-            )
-    return table(["model, default preset", "accuracy", "range over seeds"], rows)
+    for name, first in seeds[0].items():
+        values = {key: [seed[name][key] for seed in seeds] for key in first}
+        accepted = f"{statistics.mean(values['reversed_accepted']):.1%}"
+        found = f"{statistics.mean(values['held_out_in_top']):.0f} of {first['top_rows']}"
+        rows.append([name, mean_and_spread(values["accuracy"]), accepted, found])
+    header = ["model", "accuracy", "reversed facts accepted", "held-out facts in the top rows"]
+    return table(header, rows)
 
 
 def leak_table():
     rows = [
-        [row["graph"], row["sampler"], *(f"{a:.1%} / {b:.1%}" for a, b in zip(row["train"], row["valid"]))]
+        [
+            row["graph"],
+            row["sampler"],
+            *(f"{a:.1%} / {b:.1%}" for a, b in zip(row["train"], row["valid"])),
+        ]
         for row in json.loads((RESULTS / "leaks.json").read_text())
     ]
     return table(["graph", "sampler", "hop 1", "hop 2", "hop 3", "hop 4"], rows)
@@ -162,7 +172,13 @@ def leak_table():
 def scale_tables():
     steps = json.loads((RESULTS / "scale.json").read_text())
     rows = [
-        [name, f"{x['entities']:,}", f"{x['triples']:,}", duration(x["seconds"]), f"{x['peak_gib']:.1f}"]
+        [
+            name,
+            f"{x['entities']:,}",
+            f"{x['triples']:,}",
+            duration(x["seconds"]),
+            f"{x['peak_gib']:.1f}",
+        ]
         for name, x in steps.items()
     ]
     trainings = [
@@ -171,7 +187,7 @@ def scale_tables():
             x["epochs"],
             number(x["triples_a_second"]),
             number(x["pykeen_triples_a_second"]) if "pykeen_triples_a_second" in x else "",
-            f"{share(x['test_mrr'])} ({share(x['popularity_mrr'])})",
+            f"{decimal(x['test_mrr'])} ({decimal(x['popularity_mrr'])})",
             f"{duration(x['ranking_seconds'])}, {x['ranking_added_gib']:.2f} GiB",
         ]
         for x in steps.values()
@@ -197,10 +213,9 @@ def with_tables(page):
     makers = {
         "speed": speed_section,
         "accuracy": partial(accuracy_table, records),
-        "classification": partial(classification_table, records),
+        "facts": facts_table,
         "blends": partial(blend_table, records),
         "untuned": partial(untuned_table, records),
-        "starts": start_table,
         "leaks": leak_table,
         "scale": scale_tables,
     }

@@ -6,7 +6,7 @@ import platform
 import statistics
 import threading
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -26,14 +26,14 @@ class Job:
     """Contenders at one task. Each is a function that does some work and returns how many units.
 
     A contender may be a dict of such functions by batch size, of which the fastest is kept.
-    ``targets`` maps (ours, theirs) to the least ratio of speeds that the project aims for.
+    Each of ``ours`` is compared with every other contender.
     """
 
     name: str
     graph: str
     unit: str
     contenders: dict
-    targets: dict = field(default_factory=dict)
+    ours: tuple = ()
     checked: str = ""
 
 
@@ -48,7 +48,7 @@ def _speed(work, device):
 
 
 def peak_memory(work, device):
-    """Returns the most bytes that ``work`` adds: exact on a GPU, and sampled each millisecond on a CPU."""
+    """Returns the most bytes that ``work`` adds. On a CPU, that is sampled each millisecond."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
@@ -71,21 +71,33 @@ def peak_memory(work, device):
 
 
 def measure(job, rounds, device):
-    """Warms each contender up, picks its batch size, then times all of them in turn, ``rounds`` times."""
+    """Warms each contender up, picks its batch size, then times them in turn, ``rounds`` times."""
     chosen, results = {}, {}
     for name, work in job.contenders.items():
         options = work if isinstance(work, dict) else {None: work}
         memory = {size: peak_memory(option, device) for size, option in options.items()}
-        size = max(options, key=lambda size: _speed(options[size], device)) if len(options) > 1 else next(iter(options))
-        chosen[name], results[name] = options[size], {"batch_size": size, "peak_mib": round(memory[size] / 2**20)}
+        size = (
+            max(options, key=lambda size: _speed(options[size], device))
+            if len(options) > 1
+            else next(iter(options))
+        )
+        chosen[name], results[name] = (
+            options[size],
+            {"batch_size": size, "peak_mib": round(memory[size] / 2**20)},
+        )
     speeds = [{name: _speed(work, device) for name, work in chosen.items()} for _ in range(rounds)]
     for name, result in results.items():
         own = [one[name] for one in speeds]
         result.update(median=statistics.median(own), low=min(own), high=max(own))
     ratios = [
-        {"ours": ours, "theirs": theirs, "ratio": results[ours]["median"] / results[theirs]["median"], "target": target}
-        for (ours, theirs), target in job.targets.items()
-        if theirs in results
+        {
+            "ours": ours,
+            "theirs": theirs,
+            "ratio": results[ours]["median"] / results[theirs]["median"],
+        }
+        for ours in job.ours
+        for theirs in results
+        if theirs not in job.ours
     ]
     return {
         "job": job.name,
@@ -107,7 +119,10 @@ def hardware(device):
         except PackageNotFoundError:
             versions[package] = None
     return {
-        "cpu": next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.processor()),
+        "cpu": next(
+            (line.split(": ")[1] for line in lines if line.startswith("model name")),
+            platform.processor(),
+        ),
         "cores": psutil.cpu_count(),
         "threads": torch.get_num_threads(),
         "memory_gib": round(psutil.virtual_memory().total / 2**30),

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -6,10 +7,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from pyg_kge import KnowledgeGraph, datasets, fit
+from pyg_kge import KnowledgeGraph, cli, datasets, fit
 
 ROOT = Path(__file__).parent.parent
 INPUTS = ROOT / "tests" / "inputs"
+DRUGS = ROOT / "examples" / "drug_facts.csv"
+ROLES = ["head", "relation", "tail"]
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
 TINY_RIQ = {"layers": [1, 1, 2], "heads": 2, "num_neighbors": 4, "hop_sizes": [4, 6, 8]}
 NAMES = ["cope", "coee", "riq-kgc", "transe", "distmult", "complex", "rotate", "paths"]
 
@@ -40,6 +44,41 @@ def umls():
     return KnowledgeGraph.read(folder)
 
 
+@pytest.fixture(scope="session")
+def drugs():
+    return KnowledgeGraph.read(DRUGS)
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Runs the command line in a new folder. Returns what it printed, or its error."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, code=0):
+        monkeypatch.setattr(sys, "argv", ["pyg-kge", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        output = capsys.readouterr()
+        assert stop.value.code == code, output.err
+        if code:
+            return output.err
+        return json.loads(output.out) if "--json" in arguments else output.out
+
+    return call
+
+
+@pytest.fixture
+def as_accelerator(monkeypatch):
+    """Gives a function after which a CPU takes every branch that a GPU would."""
+    return lambda: monkeypatch.setattr("pyg_kge.kernels.devices.HOST_TYPES", ())
+
+
+@pytest.fixture(params=["host", "accelerator"])
+def either_branch(request, as_accelerator):
+    if request.param == "accelerator":
+        as_accelerator()
+
+
 def small(name):
     """Settings that make a named model train in a moment."""
     if name == "paths":
@@ -56,6 +95,10 @@ def make_graph(num_nodes, num_relations, **splits):
 
 def facts(graph, *splits):
     return set(map(tuple, graph.frame(graph.triples(*splits)).to_numpy()))
+
+
+def rows(frame):
+    return list(map(tuple, frame[ROLES].to_numpy()))
 
 
 def same_weights(first, second):

@@ -1,28 +1,11 @@
-import json
-import sys
 
 import pandas as pd
 import pytest
 from conftest import INPUTS, python
 
-from pyg_kge import cli, load
+from pyg_kge import load
 
 SMALL = ["--epochs", "2", "--set", "hidden_channels=8"]
-
-
-@pytest.fixture
-def command(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments, code=0):
-        monkeypatch.setattr(sys, "argv", ["pyg-kge", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        output = capsys.readouterr()
-        assert stop.value.code == code, output.err
-        return output.err if code else json.loads(output.out) if "--json" in arguments else output.out
-
-    return call
 
 
 def test_help_imports_nothing_heavy():
@@ -72,6 +55,7 @@ def test_settings_reach_the_run(command, tmp_path):
         (["train", "--model", "gpt"], "Unknown model"),
         (["train", "--device", "cuda:99"], "not available"),
         (["train", "--device", "abacus"], "not available"),
+        (["train", "--device", "mps"], "use cpu or cuda"),
         (["train", "--set", "dropout=2"], "dropout"),
         (["train", "--set", "dropout=high"], "dropout"),
         (["train", "--set", "out=x"], "Unknown setting"),

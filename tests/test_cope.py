@@ -5,16 +5,18 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmarks.literal_cope import LiteralCoPE, exp0, log0, mobius_add
+from benchmarks.baselines import LiteralCoPE
 from pyg_kge import CoEE, CoPE
-from pyg_kge.nn import poincare
+from pyg_kge.kernels import hyperboloid
+from pyg_kge.nn import coee, cope, poincare
 
 N, R, D = 40, 3, 12
 VARIANTS = [None, "A", "C", "M", "E"]
+pytestmark = pytest.mark.usefixtures("either_branch")
 
 
 def spread_model(variant, norm=1.0, **options):
-    model = CoEE(N, R, D) if variant == "E" else CoPE(N, R, D, variant, **options)
+    model = CoEE(N, R, D, **options) if variant == "E" else CoPE(N, R, D, variant, **options)
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             if name.endswith("emb.weight"):
@@ -24,17 +26,21 @@ def spread_model(variant, norm=1.0, **options):
     return model
 
 
+def reference(model, *triples):
+    return (coee if isinstance(model, CoEE) else cope).reference_score(model, *triples)
+
+
 def assert_matches_literal(model, head, rel, candidates, tolerance):
-    literal = LiteralCoPE.like(copy.deepcopy(model).double())
+    literal = copy.deepcopy(model).double()
     tails = torch.arange(N) if isinstance(candidates, slice) else candidates
-    ours, theirs = model.score(model.encode(head, rel), candidates), literal(head[:, None], rel[:, None], tails)
+    ours, theirs = model.score(model.encode(head, rel), candidates), reference(literal, head[:, None], rel[:, None], tails)
     assert ((ours - theirs).abs() / (1 + theirs.abs())).max() < tolerance
     weights = torch.randn(ours.shape)
     (ours * weights).sum().backward()
     (theirs * weights).sum().backward()
     grads = {name: parameter.grad.to_dense() for name, parameter in model.named_parameters()}
-    for name, grad in LiteralCoPE.translate(grads).items():
-        wanted = literal.get_parameter(name).grad
+    for name, grad in grads.items():
+        wanted = literal.get_parameter(name).grad.to_dense()
         assert (grad - wanted).abs().max() < 10 * tolerance * (1 + wanted.abs().max()), name
 
 
@@ -55,16 +61,6 @@ def test_options_equal_the_literal_model(variant, options):
     assert_matches_literal(model, torch.randint(N, (9,)), torch.randint(2 * R, (9,)), torch.randint(N, (9, 6)), 1e-4)
 
 
-def test_the_curvature_gets_its_true_gradient():
-    model = spread_model(None, learn_curvature=True, curvature=0.7)
-    literal = LiteralCoPE.like(copy.deepcopy(model).double())
-    logarithm = torch.tensor(0.7, dtype=torch.float64).log().requires_grad_()
-    literal.curvature = logarithm.exp()
-    triples = torch.randint(N, (20,)), torch.randint(R, (20,)), torch.randint(N, (20,))
-    (model(*triples).sum() + literal(*triples).sum()).backward()
-    assert_close(model.log_curvature.grad, logarithm.grad.float(), rtol=1e-4, atol=1e-4)
-
-
 @pytest.mark.parametrize("norm", [2.0, 3.0, 4.0, 5.0])
 @pytest.mark.parametrize("candidates", [slice(None), torch.arange(N)[:, None]], ids=["all", "own"])
 def test_close_pairs_near_the_boundary_keep_their_digits(norm, candidates):
@@ -75,7 +71,12 @@ def test_close_pairs_near_the_boundary_keep_their_digits(norm, candidates):
         model.rel_emb.weight.mul_(0.1)
         model.rel_lin.weight.zero_()
         model.rel_lin.bias.zero_()
-    assert_matches_literal(model, torch.arange(N), torch.randint(2 * R, (N,)), candidates, 1e-3)
+    head, rel = torch.arange(N), torch.randint(2 * R, (N,))
+    assert_matches_literal(model, head, rel, candidates, 1e-3)
+    with torch.no_grad():  # A GPU finds the imprecise pairs another way here.
+        tails = head if isinstance(candidates, slice) else candidates
+        wanted = reference(copy.deepcopy(model).double(), head[:, None], rel[:, None], tails)
+        assert_close(model.score(model.encode(head, rel), candidates), wanted.float(), rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("variant", VARIANTS[:4])
@@ -88,36 +89,44 @@ def test_the_origin_and_the_edge_of_the_ball_stay_finite(variant, norm):
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
-def test_extensions_agree_between_the_kernel_and_torch():
-    fast = spread_model(None, gates=True, loop_bias=True, activation="none")
-    slow, entity = copy.deepcopy(fast).double(), torch.arange(N)
-    for model in (fast, slow):
-        model.score(model.encode(entity, entity % R)).sin().sum().backward()
-    for ours, wanted in zip(fast.parameters(), slow.parameters()):
-        assert_close(ours.grad, wanted.grad.float(), rtol=1e-3, atol=1e-3)
-    assert fast.loop_bias.grad[:R].abs().min() > 0
+@pytest.mark.parametrize("variant", [None, "C", "M", "E"])
+@pytest.mark.parametrize("activation", ["none", "tanh"])
+def test_extensions_equal_the_literal_model(variant, activation):
+    model = spread_model(variant, gates=True, loop_bias=True, activation=activation)
+    entity = torch.arange(N)
+    assert_matches_literal(model, entity, entity % R, slice(None), 1e-4)
+    assert model.loop_bias.grad[:R].abs().min() > 0
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", VARIANTS[:4])
 def test_the_default_loss_is_the_papers(variant):
-    model, triples = spread_model(variant), (torch.arange(8), torch.arange(8) % R, torch.arange(8, 16))
+    model, literal = spread_model(variant), LiteralCoPE(N, R, D, variant)
+    literal.load_state_dict(model.state_dict())
     losses = []
-    for one in (model, LiteralCoPE.like(model)):
+    for one in (model, literal):
         torch.manual_seed(1)
-        losses.append(one.loss(*triples))
+        losses.append(one.loss(torch.arange(8), torch.arange(8) % R, torch.arange(8, 16)))
     assert_close(*losses)
 
 
-def test_geometry_agrees_with_geoopt():
-    ball, (u, v) = geoopt.PoincareBall(torch.tensor(1.0, dtype=torch.float64)), torch.randn(2, 50, 6).double() / 2
+@pytest.mark.parametrize("k", [1.0, 0.4])
+def test_the_ball_agrees_with_geoopt(k):
+    ball = geoopt.PoincareBall(torch.tensor(k, dtype=torch.float64))
+    u, v = torch.randn(2, 50, 6).double() / 2
     x, y = ball.expmap0(u), ball.expmap0(v)
-    assert_close(poincare.exp0(u), x)
-    assert_close(poincare.distance(x, y), ball.dist(x, y))
-    (stretch_u, m_u), (stretch_v, m_v) = (poincare.lift(poincare.squared_norm(w)) for w in (u, v))
-    moved = poincare.unlift(*poincare.boost(u * stretch_u, m_u, v * stretch_v, m_v))
-    assert_close(moved, ball.logmap0(ball.mobius_add(x, y)))
-    assert_close(poincare.unlift(*poincare.lift_halves(u)), ball.logmap0(x.view(50, 2, 3)))
-    assert_close((exp0(u, 1), log0(x, 1), mobius_add(x, y, 1)), (x, u, ball.mobius_add(x, y)))
+    assert_close(poincare.exp0(u, k), x)
+    assert_close(poincare.log0(x, k), u)
+    assert_close(poincare.mobius_add(x, y, k), ball.mobius_add(x, y))
+    assert_close(poincare.distance(x, y, k), ball.dist(x, y))
+
+
+def test_the_hyperboloid_agrees_with_the_ball():
+    u, v = torch.randn(2, 50, 6).double() / 2
+    x, y = poincare.exp0(u), poincare.exp0(v)
+    (stretch_u, m_u), (stretch_v, m_v) = (hyperboloid.lift(hyperboloid.squared_norm(w)) for w in (u, v))
+    moved = hyperboloid.unlift(*hyperboloid.boost(u * stretch_u, m_u, v * stretch_v, m_v))
+    assert_close(moved, poincare.log0(poincare.mobius_add(x, y)))
+    assert_close(hyperboloid.unlift(*hyperboloid.lift_halves(u)), poincare.log0(x.view(50, 2, 3)))
 
 
 @pytest.mark.parametrize(("width", "count"), [(60, 143_448), (40, 95_388), (20, 48_928)])

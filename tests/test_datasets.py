@@ -1,5 +1,7 @@
 import hashlib
+import os
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -12,18 +14,19 @@ CONTENT = (INPUTS / "clean.tsv").read_bytes()
 
 @pytest.fixture
 def server(monkeypatch):
-    """Serves the dataset "toy" on loopback. Set ``body`` to what it sends, and ``length`` to what it promises."""
+    """Serves the dataset "toy" on loopback. Set its ``body``, promised ``length`` and ``statuses``."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.server.requests += 1
-            self.send_response(200)
+            self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
             self.send_header("Content-Length", str(self.server.length or len(self.server.body)))
             self.end_headers()
             self.wfile.write(self.server.body)
 
     with HTTPServer(("127.0.0.1", 0), Handler) as http:
         http.body, http.length, http.requests = CONTENT, None, 0
+        http.statuses = []
         digests = {f"{split}.txt": hashlib.sha256(CONTENT).hexdigest() for split in ("train", "valid", "test")}
         source = {"url": f"http://127.0.0.1:{http.server_port}", "sha256": digests, "train_triples": 6}
         monkeypatch.setattr(datasets, "SOURCES", {"toy": source})
@@ -75,3 +78,22 @@ def test_offline_the_error_says_which_file_goes_where(server, tmp_path):
     with pytest.raises(OSError) as error:
         datasets.load("toy", tmp_path)
     assert f"{server.server_port}/train.txt and put it at {tmp_path / 'toy' / 'raw' / 'train.txt'}" in str(error.value)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_server_is_asked_again_and_then_named(status, server, tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    server.statuses = [status] * 4
+    with pytest.raises(OSError, match=f"HTTP {status}"):
+        datasets.load("toy", tmp_path)
+    server.statuses = [status] * 3
+    assert datasets.load("toy", tmp_path).train.num_edges == 6
+
+
+def test_a_download_follows_the_umask(server, tmp_path):
+    before = os.umask(0o027)
+    try:
+        datasets.load("toy", tmp_path)
+    finally:
+        os.umask(before)
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*.txt")} == {0o640}

@@ -23,7 +23,7 @@ QUIET = {"dropout": 0, "embedding_dropout": 0, "neighbor_dropout": 0, "source_no
 
 
 def gradients(run, world, size):
-    trainer = Trainer(run.model.train(), run.graph, run.plan, None, world)
+    trainer = Trainer(run.model.train(), run.graph, run.plan, world)
     run.model.zero_grad()
     trainer.backward([index[:size] for index in run.graph.triples("train")])
     return {name: p.grad.to_dense() for name, p in run.model.named_parameters() if p.grad is not None}
@@ -43,6 +43,11 @@ def check_every_model(rank, folder):
         for size in (1, 33) if "negatives" not in settings else ():
             assert_close(gradients(run, world, size), gradients(run, World(), size), rtol=1e-3, atol=1e-5)
     fit("cope", graph, out=folder / "straight", **LONG)
+    for overwrite in (False, True):
+        blended = fit("blend", graph, out=folder / "blend", epochs=1, overwrite=overwrite)
+        world.wait_for_all()
+        assert same_weights(blended.model, load(folder / "blend").model)
+        world.wait_for_all()
     run.model.node_emb.weight.data += rank
     with pytest.raises(RuntimeError, match="different weights"):
         world.check_same(run.model)

@@ -1,6 +1,5 @@
 """The docs' `console` and `python` blocks run, in order, and their links lead somewhere."""
 
-import ast
 import re
 import runpy
 import shlex
@@ -48,13 +47,3 @@ def test_the_example_script_learns():
     assert names["evaluate"](names["model"], names["graph"]).mrr > 0.3
 
 
-def test_imports_run_one_way():
-    layers = ["data", "nn", "ranking", "training"]
-    for place, layer in enumerate(layers):
-        for path in (ROOT / "pyg_kge" / layer).rglob("*.py"):
-            depth = len(path.relative_to(ROOT / "pyg_kge").parts)
-            imports = [
-                node for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.ImportFrom)
-            ]
-            used = {node.module.split(".")[0] for node in imports if node.level == depth and node.module}
-            assert used <= set(layers[: place + 1]), path

@@ -23,6 +23,8 @@ def brute_force(scores, graph, filtered, candidates=None):
     for side in (2, 0):
         for triple in zip(*(x.tolist() for x in graph.triples("test"))):
             pool = candidates(triple[1], side) if candidates else range(graph.num_nodes)
+            if triple[side] not in pool:
+                continue
             rivals = [(*triple[:side], other, *triple[side + 1 :]) for other in pool if other != triple[side]]
             rivals = np.array([scores[rival] for rival in rivals if rival not in known])
             ranks.append(1 + (rivals > scores[triple]).sum() + (rivals == scores[triple]).sum() / 2)
@@ -93,6 +95,7 @@ def test_identical_embeddings_tie(cls, sizes):
     assert (evaluate(model, graph, filtered=False, **sizes).ranks % 1 == 0.5).all()
 
 
+@pytest.mark.usefixtures("either_branch")
 @pytest.mark.parametrize("cls", [CoPE, kge.ComplEx, kge.RotatE, kge.TransE])
 def test_nan_is_refused_even_in_a_filtered_entity(cls):
     model, graph = cls(6, 1, 4), make_graph(6, 1, train=[(0, 0, 5), (5, 0, 1)], test=[(0, 0, 1)])

@@ -10,10 +10,11 @@ from conftest import TINY_RIQ, make_graph
 from torch.testing import assert_close
 
 from pyg_kge import Paths, RiQKGC, evaluate, fit
-from pyg_kge.data.adjacency import should_hide_pairs
+from pyg_kge.data.adjacency import choose_hiding
 from pyg_kge.data.triples import with_inverses
 
 R = 3
+pytestmark = pytest.mark.usefixtures("either_branch")
 needs_sparse = pytest.mark.skipif(not (find_spec("torch_sparse") or os.environ.get("CI")), reason="no torch-sparse")
 both_samplers = pytest.mark.parametrize("sampler", ["powers", pytest.param("neighbor_loader", marks=needs_sparse)])
 both_directions = pytest.mark.parametrize("query", [(0, 0, 1), (1, R, 0)], ids=["tail", "head"])
@@ -117,12 +118,47 @@ def test_paths_score_as_in_the_graph_without_the_triple(hide_pairs, max_fan_out)
     model.prior.data.normal_(std=float(not hide_pairs))
     for triple in triples:
         rest = [t for t in triples if t != triple and not (hide_pairs and set(t[::2]) == set(triple[::2]))]
-        without = Paths(8, R, *edges(rest), saved=model.state_dict(), **options)
+        without = Paths(8, R, *edges(rest), rules=model.rules, **options)
         without.weight, without.prior = model.weight, model.prior
         for source, rel, target in torch.tensor(directions(triple))[..., None]:
             scores = model.score(model.encode(source, rel, target))
             assert_close(scores, without.score(without.encode(source, rel)))
     assert scores.std() > 0
+
+
+def with_twins(triples):
+    """Relation 0 becomes symmetric, and relation 2 the inverse of relation 1."""
+    stated = [(h, r, t) for h, r, t in triples if r < 2]
+    return sorted({*stated, *((t, 2 * r, h) for h, r, t in stated)})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_twin_is_hidden_with_its_triple(seed):
+    triples = with_twins(random_triples(seed, 9, 20))
+    riq_kgc = riq(triples, "powers", num_neighbors=20, hop_sizes=[90, 200, 400], hide_twins=True)
+    paths = Paths(9, R, *edges(triples), max_length=3, hide_twins=True)
+    paths.weight.data.normal_()
+    for h, r, t in triples:
+        rest = [one for one in triples if one not in ((h, r, t), (t, -r % R, h))]
+        riq_without = riq(rest, "powers", num_neighbors=20, hop_sizes=[90, 200, 400])
+        paths_without = Paths(9, R, *edges(rest), max_length=3, rules=paths.rules)
+        paths_without.weight = paths.weight
+        for query in directions((h, r, t)):
+            assert context(riq_kgc, query) == context(riq_without, query, training=False)
+            source, rel, target = torch.tensor(query)[:, None]
+            wanted = paths_without.score(paths_without.encode(source, rel))
+            assert_close(paths.score(paths.encode(source, rel, target)), wanted)
+
+
+def test_a_training_step_gives_no_gradient_beyond_a_bridge():
+    """In training mode, so that a GPU's branch has unused slots and may not fill them from there."""
+    triples = [(0, 0, 1), (0, 1, 2), (2, 1, 4), (1, 1, 3), (3, 1, 5)]
+    model = riq(triples, "powers", source_noise=[0.5, 0, 0]).train()
+    for query, beyond in (((0, 0, 1), [1, 3, 5]), ((1, R, 0), [0, 2, 4])):
+        model.zero_grad()
+        model.encode(*torch.tensor([query] * 8).T).vector.square().sum().backward()
+        moved = model.node_emb.weight.grad.abs().sum(1) > 0
+        assert moved[query[0]] and not moved[beyond].any()
 
 
 @both_samplers
@@ -166,8 +202,9 @@ def test_a_model_built_on_held_out_edges_is_refused(cls):
 
 @pytest.mark.parametrize("valid_is_doubled", [False, True])
 def test_fit_hides_pairs_only_where_validation_lacks_them(valid_is_doubled):
-    train = [(2 * i, rel, 2 * i + 1) for i in range(20) for rel in (0, 1)]
+    # Too few pairs share both relations for those to be twins.
+    train = [(2 * i, rel, 2 * i + 1) for i in range(20) for rel in (0, 1) if rel or i % 3]
     graph = make_graph(41, R, train=train, valid=[(2 * i, 2, 2 * i + 2 - valid_is_doubled) for i in range(20)])
-    assert should_hide_pairs(graph) != valid_is_doubled
+    assert choose_hiding(graph)["hide_pairs"] != valid_is_doubled
     for model in ("paths", Paths(41, R, *edges(train))):
         assert bool(fit(model, graph, epochs=1).model.adjacency.hide_pairs) != valid_is_doubled

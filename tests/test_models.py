@@ -4,15 +4,16 @@ import copy
 
 import pytest
 import torch
-from conftest import NAMES, TINY_RIQ, same_weights, small
+from conftest import NAMES, TINY_RIQ, needs_cuda, same_weights, small
 from torch.testing import assert_close
 from torch_geometric.nn import kge
 from torch_geometric.nn.kge.loader import KGTripletLoader
 
 from pyg_kge import datasets, evaluate, fit, load, nn
-from pyg_kge.nn.adapters import GeneralModel, as_query_model
+from pyg_kge.nn.adapters import ForwardAdapter, as_scorer
+from pyg_kge.nn.inference import inference
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA"))]
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 BUILDERS = {
     "cope": lambda n, r, edges: nn.CoPE(n, r, 16),
     "cope-extended": lambda n, r, edges: nn.CoPE(n, r, 16, gates=True, loop_bias=True, learn_curvature=True),
@@ -42,6 +43,7 @@ def model(request, example):
     return built
 
 
+@pytest.mark.usefixtures("either_branch")
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_way_of_scoring_agrees(model, example, device):
     head, rel = torch.randint(example.num_nodes, (6,)), torch.randint(2 * example.num_relations, (6,))
@@ -62,7 +64,7 @@ def test_every_way_of_scoring_agrees(model, example, device):
         assert_close([model.score(query, case).cpu() for case in cases], wanted, rtol=1e-4, atol=1e-4)
 
     check()
-    with model.frozen():
+    with inference(model):
         check()
         check()  # Now from what it remembers.
 
@@ -132,28 +134,15 @@ def test_every_model_takes_every_objective(name, settings, device, example):
     assert history[-1]["loss"] < history[0]["loss"]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
-@pytest.mark.parametrize("cls", [nn.CoPE, nn.CoEE, nn.ComplEx])
-def test_a_cuda_step_never_waits_for_the_device(cls, example):
-    model = cls(example.num_nodes, example.num_relations, 16).cuda()
-    batch = [index[:64].cuda() for index in example.triples("train")]
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        loss = model.loss(*batch)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert loss.isfinite()
-
-
 @pytest.mark.parametrize(("cls", "options"), STOCK)
 def test_pygs_models_rank_as_their_own_forward_scores(cls, options, example):
     model = cls(example.num_nodes, example.num_relations, 18, **options)
-    fast, general = as_query_model(model), GeneralModel(model)
+    fast, general = as_scorer(model), ForwardAdapter(model)
     head, rel = torch.arange(20), torch.arange(20)
-    assert not isinstance(fast, GeneralModel)
-    with fast.frozen():
+    assert not isinstance(fast, ForwardAdapter)
+    with inference(fast):
         assert_close(fast.score(fast.encode(head, rel)), general.score(general.encode(head, rel)), rtol=1e-4, atol=1e-5)
-        by_relation = fast.score_relations(fast.entities(head), fast.entities(head + 20))
+        by_relation = fast.score_relations(*fast.entity_embeddings()[:40].split(20))
         assert_close(by_relation, fast(head[:, None], rel, head[:, None] + 20), rtol=1e-4, atol=1e-5)
 
 

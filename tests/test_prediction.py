@@ -5,18 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import INPUTS, NAMES, facts, make_graph, small
+from conftest import INPUTS, NAMES, facts, make_graph, rows, small
 from torch_geometric.nn import kge
 
 from pyg_kge import Classifier, KnowledgeGraph, blend, evaluate, fit, load
+from pyg_kge.kernels import devices
 from pyg_kge.nn import poincare
-from pyg_kge.ranking import Predictor, blocks
-
-ROLES = ["head", "relation", "tail"]
-
-
-def rows(frame):
-    return list(map(tuple, frame[ROLES].to_numpy()))
+from pyg_kge.ranking import Predictor
 
 
 @pytest.fixture(scope="module", params=NAMES)
@@ -51,7 +46,7 @@ def test_batches_and_blocks_change_nothing(run, candidates, tmp_path, monkeypatc
         {"head": "Hue", "relation": "based_in"},
     ]
     alone = pd.concat([run.predict(**query, k=4, candidates=candidates) for query in queries])
-    monkeypatch.setattr(blocks, "CPU_SCORES", 100)
+    monkeypatch.setattr(devices, "HOST_SIZES", devices.HOST_SIZES._replace(scores=100))
     together = run.predict_many(path, k=4, candidates=candidates)
     assert rows(together) == rows(alone) and together["query"].tolist() == [0] * 4 + [1] * 4 + [2] * 4
     assert run.score(together[:4])["score"].tolist() == pytest.approx(alone["score"][:4].tolist(), rel=1e-4, abs=1e-5)
@@ -166,7 +161,7 @@ def test_a_planted_rule_is_the_top_explanation_and_carries_the_score(planted):
 
     keep = torch.tensor([row != (middle, "r1", tail) for row in rows(graph.frame(graph.triples("train")))])
     without = type(run.model)(
-        200, 4, graph.train.edge_index[:, keep], graph.train.edge_type[keep], saved=run.model.state_dict()
+        200, 4, graph.train.edge_index[:, keep], graph.train.edge_type[keep], rules=run.model.rules
     )
     without.weight, without.prior = run.model.weight, run.model.prior
     lost = sum(
@@ -192,7 +187,7 @@ def test_a_blend_is_an_ordinary_run(planted, tmp_path):
     assert {tuple(f) for terms in found["evidence"] for t in terms for path in t["paths"] for f in path} <= facts(
         graph, "train"
     )
-    with pytest.raises(ValueError, match="--model paths"):
+    with pytest.raises(ValueError, match="model=.paths"):
         parts[0].predict("e5", "r2", explain=True)
 
 
@@ -214,5 +209,5 @@ def test_the_one_command_blend_resumes(example, tmp_path):
         fit("blend", example, out=tmp_path, epochs=2)
     resumed = fit("blend", example, out=tmp_path, epochs=2, resume=True)
     assert (
-        resumed.metrics["test"] == fit("blend", example, epochs=2).metrics["test"] and not (tmp_path / "parts").exists()
+        resumed.metrics["test"] == fit("blend", example, epochs=2).metrics["test"] and not (tmp_path / ".parts").exists()
     )

@@ -7,11 +7,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from conftest import INPUTS, facts, python
+from conftest import INPUTS, facts, make_graph, python
 from torch_geometric.data import Data, HeteroData
 
 from pyg_kge import KnowledgeGraph, fit, inspect, load
-from pyg_kge.data import cells, reading
+from pyg_kge.data.io import cells, reading
 
 read = KnowledgeGraph.read
 ROWS = [line.split("\t") for line in (INPUTS / "clean.tsv").read_text().splitlines()]
@@ -70,8 +70,8 @@ def test_labels_stay_exact_through_training_and_loading(tmp_path):
     ("name", "message"),
     [
         ("missing-tail.tsv", r"missing-tail.tsv, line 4: the tail is empty"),
-        ("latin1.tsv", "not UTF-8.*--encoding"),
-        ("unknown-header.csv", "line 1 may be a header.*--header or --no-header"),
+        ("latin1.tsv", "not UTF-8.*`encoding`"),
+        ("unknown-header.csv", "line 1 may be a header.*`header=True` or `header=False`"),
         ("empty.tsv", "has no triples"),
     ],
 )
@@ -115,9 +115,9 @@ def test_other_ways_of_saving_give_the_same_graph(content, saved):
     [
         (text(after=["a,treats,New York, NY"]), "line 7: 4 cells are too many"),
         (text(after=["a,,b"]), "line 7: the relation is empty"),
-        (text(row=lambda i, cells: [*cells, "0.9"]), "--columns"),
+        (text(row=lambda i, cells: [*cells, "0.9"]), "`columns`"),
         ("New York\tUSA\nLos Angeles\tUSA\n", "2 column"),
-        ("a,b;in;c,d\ne,f;in;g,h\n", "--separator"),
+        ("a,b;in;c,d\ne,f;in;g,h\n", "`separator`"),
         (text(before=["source,target,interaction"]), "may be a header"),
         (text(before=["a,treats,b", "head,relation,tail"]), "line 1 looks like a triple"),
         ('head,relation,tail,note\na,r,b,"one\ntwo, three, four, five"\n', "line 2: a quote is not closed"),
@@ -125,9 +125,9 @@ def test_other_ways_of_saving_give_the_same_graph(content, saved):
         ("head,relation,tail\n", "no triples"),
         (text("\t", before=["codeine treats cough"]), "line 1: 'codeine treats cough' is not three cells"),
         ("head,relation,tail,tail\na,r,b,c\n", "two columns called 'tail'"),
-        ("".join(f"e{i},e{i + 1},r{i % 2}\n" for i in range(30)).replace("e0", "e5"), "--columns 1,3,2"),
-        (text().encode("utf-16"), "--encoding"),
-        (text().encode("utf-16-le"), "--encoding"),
+        ("".join(f"e{i},e{i + 1},r{i % 2}\n" for i in range(30)).replace("e0", "e5"), "columns='1,3,2'"),
+        (text().encode("utf-16"), "`encoding`"),
+        (text().encode("utf-16-le"), "`encoding`"),
     ],
 )
 def test_ambiguous_files_name_the_cause(content, message, saved):
@@ -265,4 +265,10 @@ def test_inspect_finds_mirrored_relations():
         ("parent", "child"),
         ("child", "parent"),
     }
-    assert found["caveats"]["test"]["mirrored"] > 20 and "makes them easy" in found["notes"][-1]
+    assert found["caveats"]["test"]["mirrored"] == 0  # Twins were held out together.
+
+
+def test_inspect_counts_the_mirrored_triples_of_given_splits():
+    train = [(i, 0, i + 1) for i in range(9)]
+    found = inspect(make_graph(10, 1, train=train, test=[(1, 0, 0), (5, 0, 4), (9, 0, 0)]))
+    assert found["caveats"]["test"]["mirrored"] == 2 and "makes them easy" in found["notes"][-1]

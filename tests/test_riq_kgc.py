@@ -1,13 +1,17 @@
+import copy
+
 import pytest
 import torch
 from conftest import TINY_RIQ
 from torch.testing import assert_close
 from torch_geometric.nn.kge import KGEModel
 
-from benchmarks.plain_riq import PlainRiQ
 from pyg_kge import RiQKGC, fit
-from pyg_kge.nn import Objective, quaternion
-from pyg_kge.nn.riq_kgc import ABLATIONS
+from pyg_kge.data.triples import select, with_inverses
+from pyg_kge.nn import Objective, packing, quaternion, riq_kgc
+from pyg_kge.nn.inference import inference
+from pyg_kge.nn.riq_weights import ABLATIONS
+from pyg_kge.nn.transformer import Layer
 
 
 def build(graph, width=16, **options):
@@ -15,24 +19,67 @@ def build(graph, width=16, **options):
     return RiQKGC(graph.num_nodes, graph.num_relations, width, *edges, **TINY_RIQ | options)
 
 
-@pytest.mark.parametrize("ablation", ABLATIONS)
-def test_packed_equals_plain(ablation, example):
+@pytest.mark.usefixtures("either_branch")
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"ablation": ablation} for ablation in ABLATIONS),
+        {"normalize": True, "loop_bias": True, "shortcut": True},
+        {"hop_sizes": [20, 30, 40]},  # A GPU takes these means from a product, and fewer by gathering.
+        {"num_neighbors": 70},  # Longer than a tile.
+    ],
+    ids=str,
+)
+def test_the_packed_model_equals_the_equations(options, example):
     quiet = {"dropout": 0, "embedding_dropout": 0, "neighbor_dropout": 0}
-    model = build(example, ablation=ablation, layers=[2, 2, 2], num_neighbors=9, source_noise=[0.3, 0.2, 0.2], **quiet)
+    sizes = {"layers": [2, 2, 2], "num_neighbors": 9, "source_noise": [0.3, 0.2, 0.2]}
+    model = build(example, **sizes | quiet | options)
     model.objective = Objective(regularization=0.1, label_smoothing=0.1)
     for parameter in model.parameters():
         parameter.data.add_(torch.randn_like(parameter) / 5)
-    plain, batch = PlainRiQ(model), [index[::40] for index in example.triples("train")]
-    losses = []
-    for one in (model, plain):
-        torch.manual_seed(1)
-        losses.append(one.loss(*batch))
-        losses[-1].backward()
-    assert_close(*losses)
-    grads = PlainRiQ.translate({name: parameter.grad for name, parameter in model.named_parameters()})
-    assert_close(grads, {name: p.grad for name, p in plain.named_parameters()}, rtol=1e-3, atol=1e-5)
-    with model.frozen():
-        assert_close(model.score(model.encode(*batch[:2])), plain.eval()(*batch[:2]), rtol=1e-4, atol=1e-4)
+    plain, batch = copy.deepcopy(model), [index[::40] for index in example.triples("train")]
+    torch.manual_seed(1)
+    (ours := model.loss(*batch)).backward()
+    torch.manual_seed(1)
+    (wanted := riq_kgc.reference_loss(plain, *batch)).backward()
+    assert_close(ours, wanted)
+    grads = [{name: p.grad for name, p in one.named_parameters()} for one in (model, plain)]
+    assert_close(*grads, rtol=1e-3, atol=1e-5)
+
+    # A hub's queries would overflow a training step's slots. Evaluation drops none of them.
+    hubs = example.degrees.topk(20).indices
+    with inference(model):
+        for head, rel in (batch[:2], (hubs, hubs % 20), batch[:2]):
+            wanted = riq_kgc.reference_scores(model, head, rel)
+            assert_close(model.score(model.encode(head, rel)), wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_the_plain_layer_is_torchs():
+    ours = Layer(16, 4, 32, 0.0)
+    theirs = torch.nn.TransformerEncoderLayer(16, 4, 32, 0.0, "gelu", batch_first=True)
+    theirs.load_state_dict(ours.state_dict(), strict=False)
+    theirs.self_attn.out_proj = ours.out
+    theirs.self_attn.in_proj_weight.data = torch.cat([ours.query.weight, ours.key_value.weight])
+    theirs.self_attn.in_proj_bias.data = torch.cat([ours.query.bias, ours.key_value.bias])
+    x, live = torch.randn(3, 5, 16), torch.arange(5) < torch.tensor([[5], [2], [1]])
+    assert_close(ours.reference(x, live), theirs(x, src_key_padding_mask=~live))
+
+
+def test_overflow_shortens_the_longest_lists_first():
+    live = torch.arange(6) < torch.tensor([[6], [1], [0], [5]])
+    slots = packing.fill_slots(live, 7)
+    assert slots.counts.tolist() == [3, 1, 0, 3]
+    assert slots.cell.tolist() == [0, 1, 2, 6, 18, 19, 20]
+    assert packing.fill_slots(live, 14).query.tolist() == [0] * 6 + [1] + [3] * 5 + [4, 4]
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.5])
+def test_the_slots_hold_nearly_every_batch_with_little_to_spare(rate, example):
+    model = build(example, num_neighbors=12, neighbor_dropout=rate)
+    queries, slots = with_inverses(*example.triples("train"), 10), model.neighbor_counts.slots(512)
+    batches = (select(queries, torch.randint(len(queries[0]), (512,))) for _ in range(200))
+    needed = torch.stack([model.first_hop(*batch)[1].sum() for batch in batches]).float()
+    assert (needed > slots).float().mean() < 0.02 and slots < 1.12 * needed.mean()
 
 
 def test_hamilton_product():
@@ -74,7 +121,7 @@ def test_a_missing_or_wrong_graph_is_named(example):
 
 
 def test_the_missing_extra_is_named(example, monkeypatch):
-    monkeypatch.setattr("pyg_kge.data.neighborhoods.find_spec", lambda name: None)
+    monkeypatch.setattr("pyg_kge.data.hops.find_spec", lambda name: None)
     with pytest.raises(ImportError, match=r"--no-build-isolation \".\[sparse\]\""):
         build(example, sampler="neighbor_loader")
 

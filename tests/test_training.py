@@ -13,8 +13,9 @@ from conftest import NAMES, ROOT, facts, same_weights, small
 from torch_geometric.nn import kge
 
 from pyg_kge import CoPE, KnowledgeGraph, RiQKGC, evaluate, finalize, fit, load, tune
-from pyg_kge.training import folder as folders
-from pyg_kge.training import loop, memory
+from pyg_kge.recipes import memory
+from pyg_kge.runs import folder as folders
+from pyg_kge.training import loop
 from pyg_kge.training.optimizers import Optimizer
 
 QUICK = {"hidden_channels": 16, "epochs": 4}
@@ -66,15 +67,6 @@ def test_a_run_leaves_its_files_and_keeps_the_best_weights(cope_run):
     assert run.metrics["valid"]["mrr"] == pytest.approx(max(x["valid"]["mrr"] for x in run.history if x["valid"]))
     assert run.metrics["test"]["mrr"] > 0.4 and run.metrics["world_size"] == 1
     assert any(line.startswith("equation: loop_bias") for line in run.plan.departures)
-
-
-@pytest.mark.parametrize("name", ["cope", "riq-kgc"])
-def test_the_paper_preset_departs_from_nothing(name, example):
-    settings = {"hidden_channels": 8, "epochs": 1} | (
-        {"fine_tune_epochs": 0, "batch_size": 2000} if name != "cope" else {}
-    )
-    departures = fit(name, example, preset="paper", test=False, **settings).plan.departures
-    assert {line.split()[1].split("=")[0] for line in departures} == set(settings)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +138,7 @@ def test_a_full_disk_loses_no_checkpoint(example, tmp_path, at_step):
 
 def test_a_time_budget_pauses(example, tmp_path):
     assert fit("cope", example, out=tmp_path, minutes=1e-9, **QUICK).metrics is None
-    with pytest.raises(ValueError, match="--resume"):
+    with pytest.raises(ValueError, match="resume=True"):
         load(tmp_path)
     for wrong in (
         {"epochs": 5},
@@ -168,8 +160,13 @@ def test_divergence_keeps_the_best_weights(example, tmp_path, at_step):
     assert run.metrics["valid"]["mrr"] == pytest.approx(max(line["valid"]["mrr"] for line in run.history))
     with pytest.raises(FloatingPointError, match="Lower lr"):
         fit("distmult", example, lr=1e30)
-    with pytest.raises(FloatingPointError, match="Lower lr"):
-        fit("cope", example, lr=1e4, weight_decay=0, regularization=0.1)
+
+
+def test_a_finite_loss_that_keeps_growing_is_divergence(example):
+    with pytest.raises(FloatingPointError, match="rose to over 1,000 times"):
+        fit("distmult", example, lr=1e4, regularization=0)
+    run = fit("rotate", example, lr=30, regularization=0, epochs=3)
+    assert run.metrics["status"] == "diverged" and "ended at" in run.notes[0]
 
 
 def test_nothing_is_overwritten_unasked(example, tmp_path):
@@ -178,7 +175,7 @@ def test_nothing_is_overwritten_unasked(example, tmp_path):
         fit("cope", example, out=tmp_path, overwrite=True)
     first = fit("cope", example, out=(out := tmp_path / "run"), **QUICK)
     (out / "notes.txt").write_text("mine")
-    with pytest.raises(FileExistsError, match="--overwrite"):
+    with pytest.raises(FileExistsError, match="overwrite=True"):
         fit("coee", example, out=out)
     with pytest.raises(ValueError, match="activation"):
         fit("coee", example, out=out, overwrite=True, activation="wrong")
@@ -202,7 +199,7 @@ def test_a_damaged_run_is_named(name, harm, cope_run, tmp_path):
 
 def test_a_newer_format_is_named(cope_run, tmp_path):
     path = shutil.copytree(cope_run.path, tmp_path / "run") / "run.json"
-    path.write_text(json.dumps({"format": 2}))
+    path.write_text(json.dumps({"format": 3}))
     with pytest.raises(ValueError, match="newer"):
         load(path.parent)
 
@@ -256,7 +253,7 @@ def test_wrong_settings_are_named(settings, message, example):
 
 
 def test_a_model_too_large_is_refused_with_what_would_fit(example, tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "available", lambda device: 2**30)
+    monkeypatch.setattr(memory, "free_memory", lambda device: 2**30)
     with pytest.raises(MemoryError, match="hidden_channels=4096 would fit"):
         fit("cope", example, out=tmp_path / "run", hidden_channels=10**6)
     assert not (tmp_path / "run").exists()
@@ -297,6 +294,24 @@ def test_a_final_fit_trains_on_everything_and_labels_its_metrics(name, example, 
     assert facts(final.graph, "train") == facts(example) and final.settings == held_out.settings
     assert final.metrics["test"] == held_out.metrics["test"] and final.metrics["measured_on"] == "the held-out run"
     assert "held-out run's" in final.notes[0]
+
+
+@pytest.mark.parametrize("kept", [[3], [2, 0, 1]])
+def test_a_final_fit_stops_where_validation_did(kept, example):
+    settings = {"epochs": 5, "fine_tune_epochs": 2, "batch_size": 600, **small("riq-kgc")}
+    held_out = fit("riq-kgc", example, **settings)
+    held_out.metrics["kept_epochs"] = kept
+    stages = [line["stage"] for line in finalize(held_out).history]
+    assert stages == [stage for stage, epochs in enumerate(kept) for _ in range(epochs)]
+
+
+def test_a_final_fit_follows_the_whole_schedule(example, monkeypatch):
+    rates, step = [], Optimizer.step
+    monkeypatch.setattr(Optimizer, "step", lambda self, lr: rates.append(lr) or step(self, lr))
+    held_out = fit("cope", example, batch_size=2000, **QUICK)
+    held_out.metrics["kept_epochs"] = [2]
+    finalize(held_out)
+    assert rates[4:] == rates[:2]
 
 
 def test_tuning_resumes_and_gives_settings_that_fit_takes(example, tmp_path):

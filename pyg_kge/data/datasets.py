@@ -10,8 +10,8 @@ from torch_geometric.data import InMemoryDataset
 
 from .example import example
 from .graph import SPLITS, KnowledgeGraph
-from .layout import ReadOptions
-from .reading import read_triples
+from .io.layout import ReadOptions
+from .io.reading import read_triples
 
 SOURCES = json.loads(Path(__file__).with_name("datasets.json").read_text())
 NAMES = ("example", *SOURCES)
@@ -20,38 +20,41 @@ Root = str | os.PathLike | None
 
 def _fetch(name: str, file: str, root: Root) -> Path:
     """Returns a verified file, downloading it if it is missing. Nothing is written otherwise."""
-    import pooch  # Slow to import, and users' own graphs do not need it.
+    # These are slow to import, and users' own graphs do not need them.
+    import pooch
+
+    from .download import download
 
     source = SOURCES[name]
     digest, url = source["sha256"][file], f"{source['url']}/{file}"
     folder = Path(root or os.environ.get("PYG_KGE_DATA") or pooch.os_cache("pyg_kge")).expanduser()
     path = folder / name / "raw" / file
 
-    def is_whole(candidate: str | Path) -> bool:
+    def is_whole(candidate: Path) -> bool:
         if digest:
             return pooch.file_hash(str(candidate)) == digest
-        return len(Path(candidate).read_bytes().splitlines()) == source["train_triples"]
-
-    def download(url: str, target: str, _: object) -> None:
-        pooch.HTTPDownloader(timeout=30)(url, target, None)
-        if not is_whole(target):
-            raise ValueError("the download is truncated or corrupt")
+        return len(candidate.read_bytes().splitlines()) == source["train_triples"]
 
     if not path.exists():
-        try:
-            pooch.retrieve(url, digest, file, path.parent, downloader=download)
-        except (OSError, ValueError) as error:
-            cause = error if isinstance(error, ValueError) else type(error).__name__
-            raise OSError(f"Could not fetch {name} ({cause}). Download {url} and put it at {path}.") from None
+        download(name, url, path, digest, is_whole)
     elif not is_whole(path):
         raise ValueError(f"{path} is truncated or changed. Delete it, or replace it with {url}.")
     return path
 
 
 def load(name: str, root: Root = None) -> KnowledgeGraph:
-    """Returns a benchmark graph with its published splits, or the built-in ``"example"``.
+    """Loads a benchmark graph, and downloads it first if need be.
 
-    Files live in ``ROOT/NAME/raw``, where the root is ``root``, ``$PYG_KGE_DATA`` or the user's cache.
+    Args:
+        name: One of ``NAMES``. ``"example"`` is built in.
+        root: Holds ``NAME/raw``. By default ``$PYG_KGE_DATA``, or the user's cache.
+
+    Returns:
+        The graph, with its published splits.
+
+    Example:
+        >>> datasets.load("example")
+        KnowledgeGraph(entities=254, relations=10, train=1096, valid=137, test=137)
     """
     name = name.lower()
     if name not in NAMES:
@@ -60,33 +63,80 @@ def load(name: str, root: Root = None) -> KnowledgeGraph:
         graph = KnowledgeGraph.read(example())
     else:
         files = [_fetch(name, f"{split}.txt", root) for split in SPLITS]
-        graph = KnowledgeGraph.read(files[0].parent, columns=(1, 2, 3), header=False, separator="\t")
+        graph = KnowledgeGraph.read(
+            files[0].parent, columns=(1, 2, 3), header=False, separator="\t"
+        )
     graph.name = name
     return graph
 
 
+def has_false_triples(name: str | None, split: str) -> bool:
+    """Whether :func:`false_triples` has any for this graph and split."""
+    return f"{split}_negatives.txt" in SOURCES.get(name, {}).get("sha256", {})
+
+
 def false_triples(name: str, split: str, root: Root = None) -> pd.DataFrame:
-    """Returns the triples that CoDEx's annotators verified as false, for ``"valid"`` or ``"test"``."""
-    file = f"{split}_negatives.txt"
-    if file not in SOURCES.get(name, {}).get("sha256", {}):
-        raise ValueError(f"{name} has no false {split} triples; codex-s and codex-m have valid and test ones.")
-    return read_triples(_fetch(name, file, root), ReadOptions((1, 2, 3), False, "\t")).table.to_pandas()
+    """Loads the triples that CoDEx's annotators verified as false.
+
+    Args:
+        name: ``"codex-s"`` or ``"codex-m"``.
+        split: ``"valid"`` or ``"test"``.
+        root: As for :func:`load`.
+
+    Returns:
+        The columns ``head``, ``relation`` and ``tail``.
+
+    Example:
+        >>> len(datasets.false_triples("codex-s", "test"))  # doctest: +SKIP
+        1828
+    """
+    if not has_false_triples(name, split):
+        raise ValueError(
+            f"{name} has no false {split} triples; codex-s and codex-m have valid and test ones."
+        )
+    path = _fetch(name, f"{split}_negatives.txt", root)
+    return read_triples(path, ReadOptions((1, 2, 3), False, "\t")).table.to_pandas()
 
 
 class KGDataset(InMemoryDataset):
-    """One split of a named graph as a PyG dataset, like ``FB15k_237``. ``dataset.graph`` has the labels."""
+    """One split of a named graph as a PyG dataset, like ``FB15k_237``.
 
-    def __init__(self, root: Root, name: str, split: str = "train", transform: Callable | None = None) -> None:
+    Args:
+        root, name: As for :func:`load`.
+        split: ``"train"``, ``"valid"`` (or ``"val"``) or ``"test"``.
+        transform: Applied to the ``Data`` at each access.
+
+    Example:
+        >>> dataset = datasets.KGDataset(None, "example", "test")
+        >>> dataset[0].num_edges, dataset.graph.entities[0]
+        (137, 'Americas')
+    """
+
+    def __init__(
+        self, root: Root, name: str, split: str = "train", transform: Callable | None = None
+    ) -> None:
         # No root is passed on: PyG would write a pickled copy there.
         super().__init__(None, transform)
         split = "valid" if split == "val" else split
+        if split not in SPLITS:
+            raise ValueError(f"Unknown split {split!r}: use train, valid or test.")
         self.graph = load(name, root)
-        self.graph.triples(split)
         self.data, self.slices = self.collate([getattr(self.graph, split).clone()])
 
 
 class CoDEx(KGDataset):
-    """CoDEx (Safavi and Koutra, 2020) in size ``"s"``, ``"m"`` or ``"l"``."""
+    """CoDEx (Safavi and Koutra, 2020) as a PyG dataset.
 
-    def __init__(self, root: Root, size: str = "s", split: str = "train", transform: Callable | None = None) -> None:
+    Args:
+        size: ``"s"``, ``"m"`` or ``"l"``.
+        root, split, transform: As for :class:`KGDataset`.
+
+    Example:
+        >>> datasets.CoDEx(None, "s", "test")[0].num_edges  # doctest: +SKIP
+        1828
+    """
+
+    def __init__(
+        self, root: Root, size: str = "s", split: str = "train", transform: Callable | None = None
+    ) -> None:
         super().__init__(root, f"codex-{size}", split, transform)

@@ -27,21 +27,29 @@ ROLES = ("lead", "senior", "associate", "junior", "intern")
 
 
 def example() -> pd.DataFrame:
-    """Returns the triples. Where staff live, what they speak and what they know follow from their team."""
+    """Returns the triples. Where staff live, and what they speak and know, goes by their team."""
     chance = random.Random(0).random
     facts = []
     for continent, countries in PLACES.items():
         for country, cities in countries.items():
-            facts += [(country, "located_in", continent), (country, "has_language", LANGUAGES[country])]
+            facts += [
+                (country, "located_in", continent),
+                (country, "has_language", LANGUAGES[country]),
+            ]
             facts += [(city, "located_in", country) for city in cities]
             for city, department in product(cities, SKILLS):
                 team = f"{city} {department}"
                 facts += [(team, "part_of", department), (team, "based_in", city)]
                 for role in ROLES:
                     person = f"{team} {role}"
-                    likely = [("lives_in", city), ("citizen_of", country), ("speaks", LANGUAGES[country])]
+                    likely = [
+                        ("lives_in", city),
+                        ("citizen_of", country),
+                        ("speaks", LANGUAGES[country]),
+                    ]
                     likely += [("knows", skill) for skill in SKILLS[department]]
-                    likely += [("reports_to", f"{team} lead")] * (role != "lead")
+                    if role != "lead":
+                        likely.append(("reports_to", f"{team} lead"))
                     facts.append((person, "member_of", team))
                     # Some true facts are left out, so that there is something to predict.
                     facts += [(person, *fact) for fact in likely if chance() < 0.9]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import difflib
+import hashlib
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,10 +17,20 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from . import splitting
-from .layout import ReadOptions
-from .pyg import read_pyg
-from .sources import read_source
-from .triples import Triples, check_range, concatenate, pack, select, sorted_unique, triples_of, unpack
+from .io.layout import ReadOptions
+from .io.pyg import read_pyg
+from .io.sources import read_source
+from .labels import look_up
+from .triples import (
+    Triples,
+    check_range,
+    concatenate,
+    distinct,
+    pack,
+    select,
+    sorted_unique,
+    triples_of,
+)
 
 SPLITS = ("train", "valid", "test")
 CATEGORIES = ("1-1", "1-n", "n-1", "n-n")
@@ -30,6 +41,19 @@ class KnowledgeGraph:
     """Labelled entities and relations, with train, valid and test triples as PyG ``Data``.
 
     Build one with :meth:`read` or :meth:`from_pyg`, and treat it as read-only.
+
+    Args:
+        entities, relations: The labels, by index.
+        train, valid, test: Each has ``edge_index [2, n]`` and ``edge_type [n]``.
+        name: The benchmark's name, if it is one.
+        duplicates: How many repeated rows were dropped in reading.
+        notes: What reading and splitting found.
+        retired: Triples by label that a grown run's ancestors trained on, and the graph has lost.
+
+    Example:
+        >>> graph = KnowledgeGraph.read("examples/drug_facts.csv")
+        >>> graph.relations
+        ['inhibits', 'is_a', 'may_cause', 'treats']
     """
 
     entities: list[str]
@@ -40,15 +64,15 @@ class KnowledgeGraph:
     name: str | None = None
     duplicates: int = 0
     notes: list[str] = field(default_factory=list)
-    # Triples by label that earlier runs of a growing model trained on, and that are no longer in the graph.
     retired: list[list[str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if 2 * self.num_relations * self.num_nodes**2 >= 2**63:
             raise ValueError("The graph is past the limit of 2 x relations x entities² < 2^63.")
         for split in SPLITS:
-            check_range(f"The {split} split's entity", getattr(self, split).edge_index, self.num_nodes)
-            check_range(f"The {split} split's relation", getattr(self, split).edge_type, self.num_relations)
+            data = getattr(self, split)
+            check_range(f"The {split} split's entity", data.edge_index, self.num_nodes)
+            check_range(f"The {split} split's relation", data.edge_type, self.num_relations)
 
     @classmethod
     def read(
@@ -62,24 +86,38 @@ class KnowledgeGraph:
         holdout: Sequence[float] | None = None,
         seed: int = 0,
     ) -> KnowledgeGraph:
-        """Reads a file or a DataFrame and splits it, or reads a folder of train, valid and test files.
+        """Reads triples by label.
 
         Args:
+            source: A file or a DataFrame, which is split; or a folder with a file for each split.
             columns: The names, or numbers from 1, of the head, relation and tail columns.
             header: Whether the first row names the columns, where that is in doubt.
-            holdout: The validation and test shares. By default a tenth each, up to 10,000 triples.
+            separator: The character between cells, where that is in doubt.
+            encoding: The text's encoding, if not UTF-8.
+            holdout: The validation and test fractions. By default a tenth each, up to 10,000
+                triples.
             seed: Chooses the split.
+
+        Returns:
+            The graph, whose ``notes`` say what was skipped.
+
+        Example:
+            >>> KnowledgeGraph.read("examples/drug_facts.csv", holdout=(0.1, 0)).test.num_edges
+            0
         """
-        options = ReadOptions(columns.split(",") if isinstance(columns, str) else columns, header, separator, encoding)
-        entities, relations, splits, notes = read_source(
-            source if isinstance(source, pd.DataFrame) else Path(source).expanduser(), options
-        )
-        rows = sum(len(triples[0]) for triples in splits.values())
-        splits = {name: _distinct(triples, len(entities), len(relations)) for name, triples in splits.items()}
-        duplicates = rows - sum(len(triples[0]) for triples in splits.values())
+        if isinstance(columns, str):
+            columns = columns.split(",")
+        if not isinstance(source, pd.DataFrame):
+            source = Path(source).expanduser()
+        options = ReadOptions(columns, header, separator, encoding)
+        entities, relations, rows, notes = read_source(source, options)
+        splits = {name: distinct(rows[name], len(entities), len(relations)) for name in rows}
+        duplicates = sum(len(rows[name][0]) - len(splits[name][0]) for name in rows)
+        del rows  # Splitting a large graph needs the room.
+        if duplicates:
+            notes.append(f"Dropped {duplicates:,} duplicate triple(s).")
         graph = cls._complete(entities, relations, splits, holdout, seed)
-        graph.duplicates = duplicates
-        graph.notes[:0] = notes + ([f"Dropped {duplicates:,} duplicate triple(s)."] if duplicates else [])
+        graph.duplicates, graph.notes = duplicates, notes + graph.notes
         return graph
 
     @classmethod
@@ -94,28 +132,48 @@ class KnowledgeGraph:
         holdout: Sequence[float] | None = None,
         seed: int = 0,
     ) -> KnowledgeGraph:
-        """Takes one PyG object a split, or a single one, which is split by its edge masks or as a file is."""
+        """Takes triples from PyG objects.
+
+        Args:
+            train, valid, test: One object a split. A single one keeps the splits that it carries,
+                as masks or as ``train_edge_index`` and so on; without any, it is split as a file.
+            entities, relations: The labels, by index. By default the indices as text.
+            holdout, seed: As for :meth:`read`.
+
+        Returns:
+            The graph, with the objects' indices.
+
+        Example:
+            >>> edges = torch.tensor([[0, 1], [1, 2]])
+            >>> KnowledgeGraph.from_pyg(Data(edge_index=edges, edge_type=torch.tensor([0, 1])))
+            KnowledgeGraph(entities=3, relations=2, train=2, valid=0, test=0)
+        """
         given = {name: data for name, data in zip(SPLITS, (train, valid, test)) if data is not None}
-        numbered_entities, numbered_relations, splits = read_pyg(given)
-        labels = [
-            list(map(str, fallback if own is None else own))
-            for own, fallback in ((entities, numbered_entities), (relations, numbered_relations))
-        ]
-        if any(len(set(some)) < len(some) for some in labels):
+        entity_labels, relation_labels, splits = read_pyg(given, trust_types=relations is not None)
+        if entities is not None:
+            entity_labels = list(map(str, entities))
+        if relations is not None:
+            relation_labels = list(map(str, relations))
+        if any(len(set(labels)) < len(labels) for labels in (entity_labels, relation_labels)):
             raise ValueError("Two entities, or two relations, have the same label.")
-        cls.from_triples(labels[0], labels[1], splits)  # Checks the indices before splitting relies on them.
-        if len(splits) == 1:
-            splits["train"] = _distinct(splits["train"], *map(len, labels))
-        return cls._complete(labels[0], labels[1], splits, holdout, seed)
+        # Checks the indices, before splitting relies on them.
+        cls.from_triples(entity_labels, relation_labels, splits)
+        if "valid" not in splits:
+            splits["train"] = distinct(splits["train"], len(entity_labels), len(relation_labels))
+        return cls._complete(entity_labels, relation_labels, splits, holdout, seed)
 
     @classmethod
-    def from_triples(cls, entities: list[str], relations: list[str], splits: dict[str, Triples]) -> KnowledgeGraph:
-        """Wraps indexed triples as they are. A split that is not given is empty."""
+    def from_triples(
+        cls, entities: list[str], relations: list[str], splits: dict[str, Triples]
+    ) -> KnowledgeGraph:
+        """Wraps ``(head, relation, tail)`` indices as they are. A split not given is empty."""
+
+        def as_data(head: Tensor, rel: Tensor, tail: Tensor) -> Data:
+            edge_index = torch.stack([head, tail])
+            return Data(edge_index=edge_index, edge_type=rel.clone(), num_nodes=len(entities))
+
         empty = select(splits["train"], slice(0))
-        train, valid, test = (
-            Data(edge_index=torch.stack([head, tail]), edge_type=rel.clone(), num_nodes=len(entities))
-            for head, rel, tail in (splits.get(name, empty) for name in SPLITS)
-        )
+        train, valid, test = (as_data(*splits.get(name, empty)) for name in SPLITS)
         return cls(entities, relations, train, valid, test)
 
     @classmethod
@@ -127,25 +185,29 @@ class KnowledgeGraph:
         holdout: Sequence[float] | None,
         seed: int,
     ) -> KnowledgeGraph:
-        """Holds out what the source left open: both splits, or validation beside a given test split."""
-        notes: list[str] = []
-        if "valid" not in splits:
-            num_valid, num_test = splitting.held_out_sizes(len(splits["train"][0]), holdout)
-            sizes = (num_valid, 0 if "test" in splits else num_test)
-            train, valid, test, notes = splitting.split(splits["train"], entities, relations, sizes, seed)
-            splits = {"test": test, **splits, "train": train, "valid": valid}
-        elif holdout is not None:
-            raise ValueError("--holdout does not apply: this graph comes with its own splits.")
+        """Holds out what the source left open: both splits, or validation alone."""
+        if "valid" in splits:
+            if holdout is not None:
+                raise ValueError("`holdout` does not apply: this graph comes with its own splits.")
+            return cls.from_triples(entities, relations, splits)
+        num_valid, num_test = splitting.held_out_sizes(len(splits["train"][0]), holdout)
+        sizes = (num_valid, 0 if "test" in splits else num_test)
+        train, valid, test, notes = splitting.split(
+            splits["train"], entities, relations, sizes, seed
+        )
+        splits = {"train": train, "valid": valid, "test": splits.get("test", test)}
         graph = cls.from_triples(entities, relations, splits)
         graph.notes = notes
         return graph
 
     @property
     def num_nodes(self) -> int:
+        """The number of entities."""
         return len(self.entities)
 
     @property
     def num_relations(self) -> int:
+        """The number of relations, without their inverses."""
         return len(self.relations)
 
     def triples(self, *splits: str) -> Triples:
@@ -160,75 +222,75 @@ class KnowledgeGraph:
         """Returns one sortable integer a triple."""
         return pack(*triples, self.num_nodes, self.num_relations)
 
+    def key_set(self, *splits: str) -> Tensor:
+        """Returns the sorted, distinct keys of the named splits, or of all three."""
+        return sorted_unique(self.keys(self.triples(*splits)))
+
     def frame(self, triples: Triples, **columns: np.ndarray) -> pd.DataFrame:
-        """Returns triples by name, with any further columns."""
+        """Returns triples by label, with any further columns."""
         entities, relations = self._label_arrays
         head, rel, tail = (index.cpu().numpy() for index in triples)
-        names = {"head": entities.take(head), "relation": relations.take(rel), "tail": entities.take(tail)}
-        return pd.DataFrame({**names, **columns}, pd.RangeIndex(len(rel)), copy=False)
+        labels = {
+            "head": entities.take(head),
+            "relation": relations.take(rel),
+            "tail": entities.take(tail),
+        }
+        return pd.DataFrame(labels | columns, pd.RangeIndex(len(rel)), copy=False)
 
     @cached_property
     def _label_arrays(self) -> list[pd.api.extensions.ExtensionArray]:
         return [pd.Series(labels).array for labels in (self.entities, self.relations)]
 
     def entity_index(self, labels: Sequence[str]) -> Tensor:
-        return _look_up("entity", labels, self.entity_ids)
+        """Returns the entities' indices. An unknown label is an error that suggests others."""
+        return look_up("entity", labels, self.entity_ids)
 
     def relation_index(self, labels: Sequence[str]) -> Tensor:
-        return _look_up("relation", labels, self.relation_ids)
+        """Returns the relations' indices. An unknown label is an error that suggests others."""
+        return look_up("relation", labels, self.relation_ids)
 
     @cached_property
     def entity_ids(self) -> dict[str, int]:
+        """Each entity's index, by label."""
         return {label: index for index, label in enumerate(self.entities)}
 
     @cached_property
     def relation_ids(self) -> dict[str, int]:
+        """Each relation's index, by label."""
         return {label: index for index, label in enumerate(self.relations)}
 
     @cached_property
-    def categories(self) -> list[str]:
-        """Bordes et al.'s category of each relation, over all splits: "n" is 1.5 or more on average."""
-        splits, size = list(map(self.triples, SPLITS)), self.num_relations
-        count = torch.stack([rel.bincount(minlength=size) for _, rel, _ in splits]).sum(0)
-        many = []
-        for end in (2, 0):
-            pairs = sorted_unique(torch.cat([(triples[end] * size).add_(triples[1]) for triples in splits]))
-            many.append(count >= 1.5 * (pairs % size).bincount(minlength=size).clamp(min=1))
-        return [CATEGORIES[i] for i in (2 * many[0] + many[1]).tolist()]
+    def labels_hash(self) -> str:
+        """Equal for two graphs whose indices mean the same entities and relations."""
+        return hashlib.sha256(json.dumps([self.entities, self.relations]).encode()).hexdigest()
 
-    def has_labels_of(self, other: KnowledgeGraph) -> bool:
-        return self is other or (self.entities == other.entities and self.relations == other.relations)
+    @cached_property
+    def degrees(self) -> Tensor:
+        """Each entity's number of training triples."""
+        return self.train.edge_index.flatten().bincount(minlength=self.num_nodes)
+
+    @cached_property
+    def categories(self) -> list[str]:
+        """Each relation's category (Bordes et al.), over all splits: "n" averages 1.5 or more."""
+        size = self.num_relations
+        head, rel, tail = self.triples()
+        counts = rel.bincount(minlength=size)
+
+        def many_for_each(end: Tensor) -> Tensor:
+            distinct_ends = (sorted_unique(end * size + rel) % size).bincount(minlength=size)
+            return counts >= 1.5 * distinct_ends.clamp(min=1)
+
+        many_heads, many_tails = many_for_each(tail), many_for_each(head)
+        return [CATEGORIES[i] for i in (2 * many_heads + many_tails).tolist()]
 
     def __eq__(self, other: object) -> bool:
         """Graphs are equal if they have the same labels, and the same triples in each split."""
-        if not isinstance(other, KnowledgeGraph) or not self.has_labels_of(other):
+        if self is other:
+            return True
+        if not isinstance(other, KnowledgeGraph) or self.labels_hash != other.labels_hash:
             return False
-        pairs = ([sorted_unique(graph.keys(graph.triples(name))) for graph in (self, other)] for name in SPLITS)
-        return self is other or all(torch.equal(*pair) for pair in pairs)
+        return all(torch.equal(self.key_set(name), other.key_set(name)) for name in SPLITS)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name}={getattr(self, name).num_edges}" for name in SPLITS)
         return f"KnowledgeGraph(entities={self.num_nodes}, relations={self.num_relations}, {sizes})"
-
-
-def _distinct(triples: Triples, num_nodes: int, num_relations: int) -> Triples:
-    return unpack(sorted_unique(pack(*triples, num_nodes, num_relations)), num_nodes, num_relations)
-
-
-def _look_up(kind: str, labels: Sequence[str], ids: dict[str, int]) -> Tensor:
-    try:
-        return torch.tensor([ids[label] for label in labels], dtype=torch.long, device="cpu")
-    except KeyError as error:
-        wrong = error.args[0]
-    text = str(wrong).casefold()[:200]
-    # Comparing with millions of labels in full would take minutes; shared fragments pick a short list.
-    fragments = {text[i : i + 3] for i in range(max(1, len(text) - 2))}
-    known = pd.Series(list(ids), dtype="string[pyarrow]").str.lower()
-    shared = sum(known.str.contains(part, regex=False).astype(int) for part in sorted(fragments)[:24])
-    originals = list(ids)
-    near = [originals[i] for i in (shared - (known.str.len() - len(text)).abs() / 100).nlargest(2000).index]
-    likeness = {label: difflib.SequenceMatcher(None, text, label.casefold()[-200:]).ratio() for label in near}
-    close = [label for label in sorted(near, key=likeness.__getitem__, reverse=True) if likeness[label] >= 0.6]
-    close = (close + [label for label in near if text in label.casefold() and label not in close])[:3]
-    hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
-    raise ValueError(f"Unknown {kind} {wrong!r}.{hint}")

@@ -12,9 +12,20 @@ def triples_of(data: Data) -> Triples:
     return data.edge_index[0], data.edge_type, data.edge_index[1]
 
 
+def inverse_relation(rel: Tensor, num_relations: int) -> Tensor:
+    """Turns ``r`` into ``r + R``, and back."""
+    return (rel + num_relations) % (2 * num_relations)
+
+
 def invert(head: Tensor, rel: Tensor, tail: Tensor, num_relations: int) -> Triples:
-    """Reads each triple from its other end: ``(h, r, t)`` is ``(t, r + R, h)``, and back."""
-    return tail, (rel + num_relations) % (2 * num_relations), head
+    """Reads each triple from its other end: ``(h, r, t)`` is ``(t, r + R, h)``."""
+    return tail, inverse_relation(rel, num_relations), head
+
+
+def as_stated(source: Tensor, rel: Tensor, answer: Tensor, num_relations: int) -> Triples:
+    """Turns round the triples that have an inverse relation, and leaves the others."""
+    stated = rel < num_relations
+    return source.where(stated, answer), rel % num_relations, answer.where(stated, source)
 
 
 def with_inverses(head: Tensor, rel: Tensor, tail: Tensor, num_relations: int) -> Triples:
@@ -41,8 +52,19 @@ def unpack(keys: Tensor, num_nodes: int, num_relations: int) -> Triples:
     return query // (2 * num_relations), query % (2 * num_relations), keys % num_nodes
 
 
+def pair_keys(head: Tensor, tail: Tensor, num_nodes: int) -> Tensor:
+    """Returns one integer a pair of entities, the same in either order."""
+    return torch.minimum(head, tail).mul_(num_nodes).add_(torch.maximum(head, tail))
+
+
+def distinct(triples: Triples, num_nodes: int, num_relations: int) -> Triples:
+    """Returns the triples in order, each once."""
+    keys = sorted_unique(pack(*triples, num_nodes, num_relations))
+    return unpack(keys, num_nodes, num_relations)
+
+
 def sorted_unique(keys: Tensor) -> Tensor:
-    # NumPy's vectorised sort is several times faster than torch's on a CPU, and needs no index array.
+    # On a CPU, NumPy's sort is several times faster than torch's, and needs no index array.
     return torch.from_numpy(np.sort(keys.cpu().numpy())).unique_consecutive().to(keys.device)
 
 
@@ -50,7 +72,8 @@ def contains(sorted_keys: Tensor, keys: Tensor) -> Tensor:
     """Returns which of ``keys`` are among ``sorted_keys``."""
     if not len(sorted_keys):
         return torch.zeros_like(keys, dtype=torch.bool)
-    return sorted_keys[torch.searchsorted(sorted_keys, keys).clamp_(max=len(sorted_keys) - 1)] == keys
+    position = torch.searchsorted(sorted_keys, keys).clamp_(max=len(sorted_keys) - 1)
+    return sorted_keys[position] == keys
 
 
 def expand_ranges(start: Tensor, stop: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
@@ -72,7 +95,7 @@ def scramble(*columns: Tensor, seed: int = 0) -> Tensor:
 
 
 def fixed_sample(triples: Triples, count: int | None = None) -> Triples:
-    """Returns up to ``count`` triples, in an order that looks random and depends on the triples alone."""
+    """Returns up to ``count`` triples, in a random order that depends on the triples alone."""
     return select(triples, scramble(*triples).argsort()[:count])
 
 
@@ -80,4 +103,5 @@ def check_range(name: str, index: Tensor, size: int) -> None:
     if index.numel():
         low, high = map(int, torch.aminmax(index))
         if low < 0 or high >= size:
-            raise IndexError(f"{name} {low if low < 0 else high} is out of range: use 0 to {size - 1}.")
+            wrong = low if low < 0 else high
+            raise IndexError(f"{name} {wrong} is out of range: use 0 to {size - 1}.")

@@ -1,12 +1,13 @@
 """The models. Each is a PyG ``KGEModel``."""
 
-from .base import Query, QueryModel
+from .base import QueryModel, Scorer, inner, rows
 from .blend import Blend
 from .classic import ComplEx, DistMult, RotatE, TransE
 from .coee import CoEE
 from .cope import CoPE
 from .objective import Objective
 from .paths import Paths
+from .query import Query
 from .riq_kgc import RiQKGC
 
 __all__ = [
@@ -21,5 +22,8 @@ __all__ = [
     "QueryModel",
     "RiQKGC",
     "RotatE",
+    "Scorer",
     "TransE",
+    "inner",
+    "rows",
 ]

@@ -1,66 +1,121 @@
-"""Brings any ``KGEModel`` to the scoring seam."""
+"""Brings any ``KGEModel`` to the scoring interface, by wrapping it."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Embedding
 from torch_geometric.nn import kge
 
-from ..data.triples import invert
+from ..data.triples import as_stated
+from ..kernels.indexing import Candidates, as_indices
 from . import classic
-from .base import Candidates, Query, QueryModel
+from .arguments import stored_arguments
+from .base import Scorer, has_hooks, rows
+from .classic import ClassicScorer
+from .classic_forms import Form, joined
+from .pointwise import score_pointwise
+from .query import IndexQuery
 
-_PYG_MODELS = kge.TransE, kge.DistMult, kge.ComplEx, kge.RotatE
-_FAST_FORMS = {cls.forward: getattr(classic, cls.__name__) for cls in _PYG_MODELS}
-_NUMBERS_A_CALL = 2**21
+OUR_SUBCLASS: dict[type[kge.KGEModel], type[ClassicScorer]] = {
+    kge.TransE: classic.TransE,
+    kge.DistMult: classic.DistMult,
+    kge.ComplEx: classic.ComplEx,
+    kge.RotatE: classic.RotatE,
+}
 
 
-class GeneralModel(QueryModel):
-    """Scores through a model's own ``forward``, with flat indices and a bounded number of triples a call."""
+class Adapter(Scorer):
+    """Scores with the weights of ``model``, whose declarations it passes on."""
 
     def __init__(self, model: kge.KGEModel) -> None:
-        torch.nn.Module.__init__(self)
-        self.model = model
-        self.num_nodes, self.num_relations = model.num_nodes, model.num_relations
+        Scorer.__init__(self, model.num_nodes, model.num_relations)
+        self.model, self.hidden_channels = model, model.hidden_channels
+        self.entity_parameters = getattr(
+            model, "entity_parameters", ClassicScorer.entity_parameters
+        )
+        self.relation_parameters = getattr(
+            model, "relation_parameters", ClassicScorer.relation_parameters
+        )
+        self.shared_parameters = getattr(model, "shared_parameters", ())
+        if hasattr(model, "node_emb_im"):
+            self.coordinate_names = ("re", "im")
 
-    def encode(self, head: Tensor, rel: Tensor, target: Tensor | None = None) -> Query:
-        return Query(head, rel, head, head)
+    def arguments(self) -> dict[str, Any]:
+        return stored_arguments(self.model)
 
-    def score(self, query: Query, candidates: Candidates = slice(None)) -> Tensor:
-        if isinstance(candidates, slice):
-            candidates = torch.arange(*candidates.indices(self.num_nodes), device=query.head.device)
-        width = candidates.size(-1)
-        tails = candidates.expand(len(query.head), width)
-        step, parts = max(1, _NUMBERS_A_CALL // self.model.hidden_channels), []
-        for start in range(0, tails.numel(), step):
-            place = torch.arange(start, min(start + step, tails.numel()), device=tails.device)
-            row = place // width
-            triples = [query.head[row], query.rel[row], tails[row, place % width]]
-            if not isinstance(self.model, QueryModel):
-                inverse = triples[1] >= self.num_relations
-                flipped = invert(triples[0], triples[1], triples[2], self.num_relations)
-                triples = [torch.where(inverse, *pair) for pair in zip(flipped, triples)]
-            parts.append(self.model(*triples).reshape(len(place)))
-        return torch.cat(parts).view(tails.shape)
+
+class PyGAdapter(Adapter, ClassicScorer):
+    """One of PyG's four models. It has no inverse relations, so they are derived."""
+
+    def __init__(self, model: kge.KGEModel, pyg_class: type[kge.KGEModel]) -> None:
+        super().__init__(model)
+        self.form_class = OUR_SUBCLASS[pyg_class].form_class
+
+    @property
+    def form(self) -> Form:
+        return self.form_class(self.model)
+
+    def relations(self, rel: Tensor) -> Tensor:
+        stated = self.form.relations(rel % self.num_relations)
+        return torch.where((rel < self.num_relations)[:, None], stated, self.form.inverse(stated))
+
+    def can_be_captured(self) -> bool:
+        return type(self.model) in OUR_SUBCLASS and not self.sparse_parameters()
+
+
+class ForwardAdapter(Adapter):
+    """Any other model, scored through its own ``forward``."""
+
+    def encode(self, head: Tensor, rel: Tensor, target: Tensor | None = None) -> IndexQuery:
+        return IndexQuery(head, rel)
+
+    def score(self, query: IndexQuery, candidates: Candidates = slice(None)) -> Tensor:
+        tails = as_indices(candidates, self.num_nodes, query.head.device)
+        return score_pointwise(self._score_triples, query, tails, self.hidden_channels)
+
+    def _score_triples(self, source: Tensor, rel: Tensor, answer: Tensor) -> Tensor:
+        if isinstance(self.model, Scorer):
+            return self.model(source, rel, answer)
+        return self.model(*as_stated(source, rel, answer, self.num_relations))
 
     def entity_embeddings(self) -> Tensor:
-        tables = (getattr(self.model, name, None) for name in ("node_emb", "node_emb_im"))
-        return torch.cat([table.weight for table in tables if table is not None], 1)
+        return self._tables("node_emb", "node_emb_im")
+
+    def relation_embeddings(self) -> Tensor:
+        return self._tables("rel_emb", "rel_emb_im")
+
+    def _tables(self, *names: str) -> Tensor:
+        tables = [getattr(self.model, name) for name in names if hasattr(self.model, name)]
+        return joined([rows(table, slice(None)) for table in tables])
 
 
-def as_query_model(model: kge.KGEModel) -> QueryModel:
-    """Returns the model, or a view over its parameters. A class with its own ``forward`` is scored by it."""
+def _pyg_class(model: kge.KGEModel) -> type[kge.KGEModel] | None:
+    """Returns the one of PyG's four models whose algebra gives this model's scores."""
+    tables = ClassicScorer.entity_parameters + ClassicScorer.relation_parameters
+    own_tables = [getattr(model, name) for name in tables if hasattr(model, name)]
+    if has_hooks(model) or not all(isinstance(table, Embedding) for table in own_tables):
+        return None
+    return next((cls for cls in OUR_SUBCLASS if type(model).forward is cls.forward), None)
+
+
+def as_scorer(model: kge.KGEModel) -> Scorer:
+    """Returns the model, or a wrapper of it. A class with its own ``forward`` is scored by that."""
     if not isinstance(model, kge.KGEModel):
         raise TypeError(f"Expected a KGEModel, not {type(model).__name__}.")
-    forward = type(model).forward
-    if forward is QueryModel.forward:
+    if isinstance(model, Scorer) and not model.has_own_forward():
         return model
-    if forward not in _FAST_FORMS:
-        return GeneralModel(model)
-    view = object.__new__(_FAST_FORMS[forward])
-    view.__dict__.update(model.__dict__)
-    return view
+    pyg_class = _pyg_class(model)
+    return PyGAdapter(model, pyg_class) if pyg_class else ForwardAdapter(model)
+
+
+def declarations(model: kge.KGEModel) -> Scorer:
+    """Returns what holds a model's declarations: itself, or for a plain ``KGEModel`` a wrapper."""
+    return model if isinstance(model, Scorer) else as_scorer(model)
 
 
 def as_trainable(model: kge.KGEModel) -> kge.KGEModel:
-    """Returns what ``fit`` calls ``loss`` on: PyG's four models get our objectives, and any other keeps its own."""
-    stock = any(type(model).forward is cls.forward and type(model).loss is cls.loss for cls in _PYG_MODELS)
-    return as_query_model(model) if stock else model
+    """Returns what ``fit`` calls ``loss`` on. PyG's four get our objectives; others keep theirs."""
+    pyg_class = _pyg_class(model)
+    has_pyg_loss = pyg_class is not None and type(model).loss is pyg_class.loss
+    return as_scorer(model) if has_pyg_loss else model

@@ -1,175 +1,177 @@
-"""PyG's four models, subclassed to answer tail queries.
+"""PyG's four models, subclassed to answer tail queries and to learn each inverse relation.
 
-Built directly, they learn a separate embedding for each inverse relation. :func:`adapters.as_query_model`
-puts the same code over a plain PyG model, whose inverse relations are derived.
+Their equations are PyG's own ``forward`` methods, and the tests hold these classes to those.
 """
 
-from typing import Any
+from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn import kge
 
-from .base import Candidates, Query, QueryModel, inner, rows
-from .kernels import manhattan
+from ..kernels.devices import device_of
+from ..kernels.indexing import Candidates
+from .base import Scorer
+from .classic_forms import ComplExForm, DistMultForm, Form, RotatEForm, TransEForm, joined
+from .inference import cached, in_inference
+from .query import Query
 
-_REMEMBERED_NUMBERS = 2**26
+# Joining the real and imaginary tables is a copy, which pays only for this many queries.
+_JOINED_FROM = 32
+_LARGEST_CACHED_TABLE = 2**26
 
 
-class ClassicModel(QueryModel):
-    """Scores are ``match(move(head, relation), tail)``."""
+@dataclass
+class ClassicQuery(Query):
+    relation: Tensor
 
-    def __init__(self, num_nodes: int, num_relations: int, hidden_channels: int, **kwargs: Any) -> None:
-        super().__init__(num_nodes, 2 * num_relations, hidden_channels, **kwargs)
-        self.num_relations = num_relations
 
-    def entities(self, candidates: Candidates) -> Tensor:
-        if not hasattr(self, "node_emb_im"):
-            return rows(self.node_emb, candidates)
-        return torch.cat([rows(self.node_emb, candidates), rows(self.node_emb_im, candidates)], -1)
+class ClassicScorer(Scorer[ClassicQuery]):
+    """Scores by a :class:`Form`."""
 
-    def stored_relations(self, rel: Tensor) -> Tensor:
-        return self.rel_emb(rel)
+    form_class: type[Form]
+    entity_parameters = ("node_emb", "node_emb_im")
+    relation_parameters = ("rel_emb", "rel_emb_im")
 
-    def inverse(self, relation: Tensor) -> Tensor:
-        return relation
-
-    def move(self, entity: Tensor, relation: Tensor) -> Tensor:
-        return entity * relation
-
-    def unmove(self, head: Tensor, tail: Tensor) -> Tensor:
-        """Returns the vector that matches a relation as the moved head matches the tail."""
-        return head * tail
-
-    def match(self, vector: Tensor, table: Tensor) -> Tensor:
-        return inner(vector, table)
+    @property
+    def form(self) -> Form:
+        return self.form_class(self)
 
     def relations(self, rel: Tensor) -> Tensor:
-        if self.rel_emb.num_embeddings > self.num_relations:
-            return self.stored_relations(rel)
-        stored = self.stored_relations(rel % self.num_relations)
-        return torch.where((rel < self.num_relations)[:, None], stored, self.inverse(stored))
+        return self.form.relations(rel)
 
-    def every_relation(self) -> Tensor:
-        return self.relations(torch.arange(2 * self.num_relations, device=self.rel_emb.weight.device))
+    def encode(self, head: Tensor, rel: Tensor, target: Tensor | None = None) -> ClassicQuery:
+        entity, relation = joined(self.form.entities(head)), self.relations(rel)
+        return ClassicQuery(head, rel, entity, self.form.move(entity, relation), relation)
 
-    def encode(self, head: Tensor, rel: Tensor, target: Tensor | None = None) -> Query:
-        entity, relation = self.entities(head), self.relations(rel)
-        return Query(head, rel, entity, self.move(entity, relation), relation)
-
-    def score(self, query: Query, candidates: Candidates = slice(None)) -> Tensor:
-        if self._memo is not None and self.node_emb.weight.numel() <= _REMEMBERED_NUMBERS:
-            return self.match(query.vector, self.remember("entities", self.entity_embeddings)[candidates])
-        return self.match(query.vector, self.entities(candidates))
+    def score(self, query: ClassicQuery, candidates: Candidates = slice(None)) -> Tensor:
+        form = self.form
+        if in_inference() and len(query.head) < _JOINED_FROM:
+            return form.match(query.vector, form.entities(candidates))
+        if in_inference() and self.num_nodes * self.hidden_channels <= _LARGEST_CACHED_TABLE:
+            table = cached(self, "entities", self.entity_embeddings)
+            return form.match(query.vector, [table[candidates]])
+        return form.match(query.vector, [joined(form.entities(candidates))])
 
     def score_relations(self, head: Tensor, tail: Tensor) -> Tensor:
-        return self.match(self.unmove(head, tail), self.every_relation())
+        return self.form.match_relations(head, tail, self.relation_embeddings())
+
+    def penalty(self, query: ClassicQuery) -> Tensor:
+        n3 = self.form.n3(query.entity, query.relation)
+        return super().penalty(query) if n3 is None else n3
 
     def entity_embeddings(self) -> Tensor:
-        return self.entities(slice(None))
+        return joined(self.form.entities(slice(None)))
 
-
-def _conjugate(z: Tensor) -> Tensor:
-    real, imaginary = z.chunk(2, -1)
-    return torch.cat([real, -imaginary], -1)
-
-
-def _multiply(a: Tensor, b: Tensor) -> Tensor:
-    (a_re, a_im), (b_re, b_im) = a.chunk(2, -1), b.chunk(2, -1)
-    return torch.cat([a_re * b_re - a_im * b_im, a_re * b_im + a_im * b_re], -1)
-
-
-def _cubed_modulus(z: Tensor) -> Tensor:
-    real, imaginary = (z * z).chunk(2, -1)
-    square = real + imaginary + 1e-20
-    return (square * square.sqrt()).sum(-1).mean()
-
-
-def _minus_root(square: Tensor) -> Tensor:
-    if square.requires_grad:
-        return -square.clamp(min=1e-12).sqrt()
-    return square.clamp_(min=1e-12).sqrt_().neg_()
-
-
-def _minus_distance(vector: Tensor, table: Tensor, p: float) -> Tensor:
-    if table.dim() == 3:
-        return -torch.linalg.vector_norm(vector[:, None] - table, p, dim=-1)
-    if p != 2:
-        return -manhattan.distances(vector, table, p)
-    with torch.autocast(vector.device.type, enabled=False):  # The subtraction needs every digit.
-        square = inner(-2 * vector, table).add_(torch.linalg.vector_norm(table, dim=1).square())
-        return _minus_root(square.add_(vector.square().sum(1, keepdim=True)))
-
-
-class DistMult(ClassicModel, kge.DistMult):
-    """PyG's ``DistMult``, with reciprocal relations and the N3 penalty (Lacroix et al., 2018)."""
-
-    def penalty(self, query: Query) -> Tensor:
-        # The batch's tails are the heads of its inverses.
-        return (2 * query.entity.abs() ** 3 + query.extra.abs() ** 3).sum(-1).mean()
-
-
-class ComplEx(ClassicModel, kge.ComplEx):
-    """PyG's ``ComplEx``, with reciprocal relations and the N3 penalty (Lacroix et al., 2018)."""
-
-    def stored_relations(self, rel: Tensor) -> Tensor:
-        return torch.cat([self.rel_emb(rel), self.rel_emb_im(rel)], -1)
-
-    def inverse(self, relation: Tensor) -> Tensor:
-        return _conjugate(relation)
-
-    def move(self, entity: Tensor, relation: Tensor) -> Tensor:
-        return _multiply(entity, relation)
-
-    def unmove(self, head: Tensor, tail: Tensor) -> Tensor:
-        return _multiply(_conjugate(head), tail)
-
-    def penalty(self, query: Query) -> Tensor:
-        return 2 * _cubed_modulus(query.entity) + _cubed_modulus(query.extra)
-
-
-class TransE(ClassicModel, kge.TransE):
-    """PyG's ``TransE``, with reciprocal relations."""
-
-    def entities(self, candidates: Candidates) -> Tensor:
-        return F.normalize(rows(self.node_emb, candidates), p=self.p_norm, dim=-1)
-
-    def inverse(self, relation: Tensor) -> Tensor:
-        return -relation
-
-    def move(self, entity: Tensor, relation: Tensor) -> Tensor:
-        return entity + relation
-
-    def unmove(self, head: Tensor, tail: Tensor) -> Tensor:
-        return tail - head
-
-    def match(self, vector: Tensor, table: Tensor) -> Tensor:
-        return _minus_distance(vector, table, self.p_norm)
+    def relation_embeddings(self) -> Tensor:
+        return self.relations(torch.arange(2 * self.num_relations, device=device_of(self)))
 
     def entity_distances(self, index: int) -> Tensor:
+        p = self.form.distance_norm()
+        if p is None:
+            return super().entity_distances(index)
         table = self.entity_embeddings()
-        return torch.cdist(table[index, None], table, self.p_norm)[0]
+        return torch.cdist(table[index, None], table, p)[0]
 
 
-class RotatE(ClassicModel, kge.RotatE):
-    """PyG's ``RotatE``, with reciprocal relations."""
+class DistMult(ClassicScorer, kge.DistMult):
+    """PyG's ``DistMult``, with reciprocal relations and the N3 penalty.
 
-    def stored_relations(self, rel: Tensor) -> Tensor:
-        angle = self.rel_emb(rel)
-        return torch.cat([angle.cos(), angle.sin()], -1)
+    Args:
+        num_nodes, num_relations, hidden_channels, margin, sparse: As in PyG.
 
-    inverse = ComplEx.inverse
-    move = ComplEx.move
+    Example:
+        >>> nn.DistMult(100, 5, 16).rel_emb
+        Embedding(10, 16)
+    """
 
-    def match(self, vector: Tensor, table: Tensor) -> Tensor:
-        return _minus_distance(vector, table, 2).add_(self.margin)
+    form_class = DistMultForm
+    fixed_shapes = True
 
-    def score_relations(self, head: Tensor, tail: Tensor) -> Tensor:
-        square = (head * head + tail * tail).sum(1, keepdim=True)
-        cross = inner(_multiply(_conjugate(head), tail), self.every_relation())
-        return self.margin + _minus_root(square - 2 * cross)
+    def __init__(
+        self,
+        num_nodes: int,
+        num_relations: int,
+        hidden_channels: int,
+        margin: float = 1.0,
+        sparse: bool = False,
+    ) -> None:
+        kge.DistMult.__init__(self, num_nodes, 2 * num_relations, hidden_channels, margin, sparse)
+        self.num_relations = num_relations
 
-    def entity_distances(self, index: int) -> Tensor:
-        table = self.entity_embeddings()
-        return torch.cdist(table[index, None], table)[0]
+
+class ComplEx(ClassicScorer, kge.ComplEx):
+    """PyG's ``ComplEx``, with reciprocal relations and the N3 penalty.
+
+    Args:
+        num_nodes, num_relations, hidden_channels, sparse: As in PyG.
+
+    Example:
+        >>> nn.ComplEx(100, 5, 16).entity_embeddings().shape
+        torch.Size([100, 32])
+    """
+
+    form_class = ComplExForm
+    fixed_shapes = True
+    coordinate_names = ("re", "im")
+
+    def __init__(
+        self, num_nodes: int, num_relations: int, hidden_channels: int, sparse: bool = False
+    ) -> None:
+        kge.ComplEx.__init__(self, num_nodes, 2 * num_relations, hidden_channels, sparse)
+        self.num_relations = num_relations
+
+
+class TransE(ClassicScorer, kge.TransE):
+    """PyG's ``TransE``, with reciprocal relations.
+
+    Args:
+        num_nodes, num_relations, hidden_channels, margin, p_norm, sparse: As in PyG.
+
+    Example:
+        >>> nn.TransE(100, 5, 16, p_norm=2).rel_emb
+        Embedding(10, 16)
+    """
+
+    form_class = TransEForm
+    fixed_shapes = True
+
+    def __init__(
+        self,
+        num_nodes: int,
+        num_relations: int,
+        hidden_channels: int,
+        margin: float = 1.0,
+        p_norm: float = 1.0,
+        sparse: bool = False,
+    ) -> None:
+        sizes = num_nodes, 2 * num_relations, hidden_channels
+        kge.TransE.__init__(self, *sizes, margin, p_norm, sparse)
+        self.num_relations = num_relations
+
+
+class RotatE(ClassicScorer, kge.RotatE):
+    """PyG's ``RotatE``, with reciprocal relations.
+
+    Args:
+        num_nodes, num_relations, hidden_channels, margin, sparse: As in PyG.
+
+    Example:
+        >>> nn.RotatE(100, 5, 16).entity_embeddings().shape
+        torch.Size([100, 32])
+    """
+
+    form_class = RotatEForm
+    fixed_shapes = True
+    coordinate_names = ("re", "im")
+
+    def __init__(
+        self,
+        num_nodes: int,
+        num_relations: int,
+        hidden_channels: int,
+        margin: float = 1.0,
+        sparse: bool = False,
+    ) -> None:
+        kge.RotatE.__init__(self, num_nodes, 2 * num_relations, hidden_channels, margin, sparse)
+        self.num_relations = num_relations

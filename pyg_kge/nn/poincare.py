@@ -1,74 +1,46 @@
-"""The Poincaré ball of curvature -1, as pure functions over the last dimension.
+"""The Poincaré ball of curvature -k, as pure functions over the last dimension.
 
-For curvature -c, scale vectors by sqrt(c) going in, and results by 1 / sqrt(c) coming out.
+The equations' numbers are those of the CoPE paper.
 """
 
 import torch
 from torch import Tensor
 
-# Tangent norms are capped here, 1e-5 from the boundary, so that every score and gradient is finite.
-MAX_NORM = 6.0
-_TINY = 1e-30
+from ..kernels.hyperboloid import MAX_NORM
+
+Curvature = Tensor | float
 
 
-def squared_norm(x: Tensor) -> Tensor:
-    return torch.linalg.vecdot(x, x)[..., None]
+def _norm(x: Tensor) -> Tensor:
+    return x.norm(dim=-1, keepdim=True).clamp(min=1e-15)
 
 
-def _root(square: Tensor) -> Tensor:
-    return square.clamp(min=_TINY).sqrt()
+def _inner(x: Tensor, y: Tensor) -> Tensor:
+    return (x * y).sum(-1, keepdim=True)
 
 
-def exp0(v: Tensor) -> Tensor:
-    """Maps a tangent vector at the origin into the ball."""
-    norm = _root(squared_norm(v))
-    return v * (norm.clamp(max=MAX_NORM).tanh() / norm)
+def _artanh(x: Tensor) -> Tensor:
+    return x.clamp(max=1 - torch.finfo(x.dtype).eps).atanh()
 
 
-def arcosh1p(excess: Tensor) -> Tensor:
-    r"""Returns the distance :math:`d` with :math:`\cosh d - 1` given."""
-    return 2 * _root(excess / 2).asinh()
+def mobius_add(x: Tensor, y: Tensor, k: Curvature = 1.0) -> Tensor:
+    r"""Eq. 4: :math:`x \oplus y`."""
+    xy, xx, yy = _inner(x, y), _inner(x, x), _inner(y, y)
+    return ((1 + 2 * k * xy + k * yy) * x + (1 - k * xx) * y) / (1 + 2 * k * xy + k**2 * xx * yy)
 
 
-def distance(x: Tensor, y: Tensor) -> Tensor:
-    return arcosh1p(2 * squared_norm(x - y) / ((1 - squared_norm(x)) * (1 - squared_norm(y))))[..., 0]
+def distance(x: Tensor, y: Tensor, k: Curvature = 1.0) -> Tensor:
+    """Eq. 5: the distance between two points."""
+    return 2 / k**0.5 * _artanh(k**0.5 * _norm(mobius_add(-x, y, k))).squeeze(-1)
 
 
-def lift(square: Tensor) -> tuple[Tensor, Tensor]:
-    r"""Places :math:`\exp_0(v)` on the hyperboloid, at :math:`(1 + m, \sigma v)`.
-
-    Takes :math:`\|v\|^2`, and returns :math:`\sigma` and :math:`m`. Unlike ball coordinates, these do
-    not round away near the boundary.
-    """
-    norm = _root(square)
-    sinh = norm.clamp(max=MAX_NORM).sinh()
-    excess = 2 * sinh * sinh
-    return sinh * (4 + 2 * excess).sqrt() / norm, excess
+def log0(x: Tensor, k: Curvature = 1.0) -> Tensor:
+    """Eq. 6: maps a point to the tangent space at the origin."""
+    length = k**0.5 * _norm(x)
+    return _artanh(length) * x / length
 
 
-def lift_halves(v: Tensor) -> tuple[Tensor, Tensor]:
-    r"""Splits :math:`\exp_0(v)` into two points, and places each on the hyperboloid.
-
-    For ``v [n, 2d]``, returns their vectors ``[n, 2, d]`` and their :math:`m` ``[n, 2, 1]``.
-    """
-    halves = v.unflatten(1, (2, -1))
-    squares = squared_norm(halves)
-    norm = _root(squares.sum(1, keepdim=True))
-    capped = norm.clamp(max=MAX_NORM)
-    shrink = capped.tanh() / norm
-    squares = squares * shrink.square()
-    # One half's 1 - |q|² is the whole's sech² plus the other half's |q|²: no subtraction.
-    stretch = 2 / (capped.cosh().pow(-2) + squares.flip(1))
-    return halves * (shrink * stretch), squares * stretch
-
-
-def unlift(vector: Tensor, excess: Tensor) -> Tensor:
-    r"""Returns :math:`\log_0` of a point on the hyperboloid."""
-    sinh = _root(excess * (excess + 2))
-    return vector * (sinh.asinh() / (2 * sinh))
-
-
-def boost(h: Tensor, m_h: Tensor, q: Tensor, m_q: Tensor) -> tuple[Tensor, Tensor]:
-    r"""Möbius addition :math:`h \oplus q` for points on the hyperboloid."""
-    hq = torch.linalg.vecdot(h, q)[..., None]
-    return q + h * (1 + m_q + hq / (2 + m_h)), m_h * (1 + m_q) + m_q + hq
+def exp0(v: Tensor, k: Curvature = 1.0) -> Tensor:
+    """Eq. 7: maps a tangent vector into the ball, but no nearer its boundary than 1e-5."""
+    length = k**0.5 * _norm(v)
+    return length.clamp(max=MAX_NORM).tanh() * v / length

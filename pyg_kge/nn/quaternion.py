@@ -5,6 +5,7 @@ from torch import Tensor
 
 
 def hamilton(p: Tensor, q: Tensor) -> Tensor:
+    r"""Eq. 2 of the RiQ-KGC paper: :math:`p \otimes q`."""
     (a, b, c, d), (w, x, y, z) = p.chunk(4, -1), q.chunk(4, -1)
     parts = (
         a * w - b * x - c * y - d * z,

@@ -1,43 +1,33 @@
-"""A post-norm Transformer encoder over packed sequences, of which only the first tokens are read."""
+"""A post-norm Transformer encoder: plainly over padded sequences, and fast over packed ones."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import LayerNorm, Linear, Module, ModuleList
 
-from ..data.triples import expand_ranges
-from .kernels.dropout import dropout
-from .kernels.product import linear
+from ..kernels.attention import Attention, Sequences, attention_within
+from ..kernels.devices import product_dtype
+from ..kernels.dropout import dropout
+from ..kernels.fusion import Fused
+from ..kernels.product import linear
 
 
 def apply(layer: Linear, x: Tensor) -> Tensor:
     return linear(x, layer.weight, layer.bias)
 
 
-def _pad(tokens: Tensor, start: Tensor, length: int) -> tuple[Tensor, Tensor | None]:
-    """Returns ``[S, length, ...]``, and each token's place in it unless nothing was added."""
-    count = len(start) - 1
-    if len(tokens) == count * length:
-        return tokens.unflatten(0, (count, length)), None
-    corner = torch.arange(count, device=start.device) * length
-    place = expand_ranges(corner, corner + start.diff(), len(tokens))[1]
-    padded = tokens.new_zeros(count * length, *tokens.shape[1:]).index_copy_(0, place, tokens)
-    return padded.unflatten(0, (count, length)), place
+def _after_attention(x: Tensor, attended: Tensor, rate: float, *weights: Tensor) -> Tensor:
+    """The half of a layer that treats each token alone. It takes tensors, so as to compile once."""
+    out, norm1, linear1, linear2, norm2 = zip(weights[::2], weights[1::2])
+    channels = [x.size(1)]
+    x = F.layer_norm(x + dropout(linear(attended, *out), rate, True), channels, *norm1)
+    fed = linear(F.gelu(linear(x, *linear1)), *linear2)
+    return F.layer_norm(x + dropout(fed, rate, True), channels, *norm2)
 
 
-def attend(q: Tensor, kv: Tensor, q_start: Tensor, kv_start: Tensor, lengths: tuple[int, int]) -> Tensor:
-    """Lets the queries ``q [T, heads, c]`` of each sequence attend to its keys and values ``kv [T', 2, heads, c]``.
-
-    Sequence ``s`` is ``start[s]:start[s + 1]`` in each; ``lengths`` bounds the two.
-    """
-    (queries, place), (pairs, padded) = _pad(q, q_start, lengths[0]), _pad(kv, kv_start, lengths[1])
-    mask = None if padded is None else torch.arange(lengths[1], device=q.device) < kv_start.diff()[:, None, None, None]
-    q, k, v = (x.transpose(1, 2) for x in (queries, *pairs.unbind(2)))
-    out = F.scaled_dot_product_attention(q, k, v, attn_mask=mask).transpose(1, 2).flatten(0, 1)
-    return out if place is None else out.index_select(0, place)
+_fused_after_attention = Fused(_after_attention, min_size=2**21)
 
 
-class PackedLayer(Module):
+class Layer(Module):
     def __init__(self, channels: int, heads: int, feed_forward: int, dropout: float) -> None:
         super().__init__()
         self.heads, self.dropout = heads, dropout
@@ -46,38 +36,57 @@ class PackedLayer(Module):
         self.linear1, self.linear2 = Linear(channels, feed_forward), Linear(feed_forward, channels)
         self.norm1, self.norm2 = LayerNorm(channels), LayerNorm(channels)
 
+    def reference(self, x: Tensor, live: Tensor | None) -> Tensor:
+        """Takes and returns ``[S, L, d]``. Only the tokens ``live [S, L]`` are attended to."""
+        projected = self.query(x), *self.key_value(x).chunk(2, -1)
+        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in projected)
+        mask = None if live is None else live[:, None, None, :]
+        attended = F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)
+        x = self.norm1(x + F.dropout(self.out(attended), self.dropout, self.training))
+        fed = self.linear2(F.gelu(self.linear1(x)))
+        return self.norm2(x + F.dropout(fed, self.dropout, self.training))
+
     def forward(
-        self, x: Tensor, context: Tensor, start: Tensor, context_start: Tensor, lengths: tuple[int, int]
+        self, x: Tensor, context: Tensor, attention: Attention, reads: int | None
     ) -> Tensor:
+        """Updates ``x``: all the tokens ``context [T, d]``, or each sequence's first ``reads``."""
         q = apply(self.query, x).unflatten(1, (self.heads, -1))
         kv = apply(self.key_value, context).unflatten(1, (2, self.heads, -1))
-        attended = apply(self.out, attend(q, kv, start, context_start, lengths).flatten(1))
-        x = self.norm1(x + dropout(attended, self.dropout, self.training))
-        fed = apply(self.linear2, F.gelu(apply(self.linear1, x)))
-        return self.norm2(x + dropout(fed, self.dropout, self.training))
+        attended = attention(q, kv, reads).flatten(1)
+        parts = self.out, self.norm1, self.linear1, self.linear2, self.norm2
+        weights = [tensor for part in parts for tensor in (part.weight, part.bias)]
+        return _fused_after_attention(x, attended, self.dropout if self.training else 0.0, *weights)
 
 
-class PackedEncoder(Module):
-    def __init__(self, channels: int, heads: int, feed_forward: int, layers: int, dropout: float) -> None:
+class Transformer(Module):
+    def __init__(
+        self, channels: int, heads: int, feed_forward: int, layers: int, dropout: float
+    ) -> None:
         super().__init__()
         self.norm = LayerNorm(channels)
-        self.layers = ModuleList(PackedLayer(channels, heads, feed_forward, dropout) for _ in range(layers))
+        self.layers = ModuleList(
+            Layer(channels, heads, feed_forward, dropout) for _ in range(layers)
+        )
 
-    def forward(self, tokens: Tensor, reads: int, start: Tensor | None = None, longest: int = 0) -> Tensor:
-        """Returns the outputs ``[S, reads, d]`` at each sequence's first positions.
-
-        Takes ``[S, L, d]``, or ``[T, d]`` with sequence ``s`` at ``start[s]:start[s + 1]``.
-        """
-        if start is None:
-            longest = tokens.size(1)
-            start = torch.arange(len(tokens) + 1, device=tokens.device) * longest
-            tokens = tokens.flatten(0, 1)
+    def reference(self, tokens: Tensor, live: Tensor | None = None) -> Tensor:
+        """Takes and returns ``[S, L, d]``. Only the tokens ``live [S, L]`` are attended to."""
         x = self.norm(tokens)
-        if torch.is_autocast_enabled(x.device.type):  # Once here, not before each product.
-            x = x.to(torch.get_autocast_dtype(x.device.type))
-        *inner, last = self.layers
-        for layer in inner:
-            x = layer(x, x, start, start, (longest, longest))
-        read = x.index_select(0, (start[:-1, None] + torch.arange(reads, device=x.device)).flatten())
-        read_start = torch.arange(len(start), device=x.device) * reads
-        return last(read, x, read_start, start, (reads, longest)).unflatten(0, (-1, reads))
+        for layer in self.layers:
+            x = layer.reference(x, live)  # type: ignore[operator]
+        return x
+
+    def forward(self, tokens: Tensor, reads: int, sequences: Sequences | None = None) -> Tensor:
+        """Returns the outputs ``[S, reads, d]`` at each sequence's first positions, and no more.
+
+        Takes ``[S, L, d]``, or ``[T, d]`` with its ``sequences``.
+        """
+        if sequences is None:
+            sequences = Sequences.of_length(len(tokens), tokens.size(1), tokens.device)
+            tokens = tokens.flatten(0, 1)
+        attention = attention_within(sequences)
+        x = self.norm(tokens).to(product_dtype(tokens))  # Once here, not before each product.
+        *inner_layers, last = self.layers
+        for layer in inner_layers:
+            x = layer(x, x, attention, None)
+        read = x.index_select(0, sequences.first_tokens(reads))
+        return last(read, x, attention, reads).unflatten(0, (-1, reads))

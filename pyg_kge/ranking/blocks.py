@@ -1,19 +1,14 @@
-"""Cuts the queries-by-entities score matrix into blocks of bounded size."""
+"""Cuts the matrix of queries by entities into blocks of bounded size."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import Module
 
-from ..nn.base import Candidates, Query, QueryModel
-
-# A CPU wants a block that stays in its cache; a GPU wants few, large launches.
-CPU_SCORES, ACCELERATOR_SCORES = 2**22, 2**26
-
-
-def device_of(model: Module) -> torch.device:
-    return next(model.parameters()).device
+from ..kernels.devices import work_sizes
+from ..kernels.indexing import Candidates
+from ..nn import Scorer
+from ..nn.query import IndexQuery
 
 
 @dataclass(frozen=True)
@@ -24,25 +19,23 @@ class Blocks:
     chunk_size: int
 
     @classmethod
-    def choose(cls, model: Module, batch_size: int | None = None, chunk_size: int | None = None) -> "Blocks":
+    def choose(
+        cls, device: torch.device, batch_size: int | None = None, chunk_size: int | None = None
+    ) -> "Blocks":
         if any(size is not None and size < 1 for size in (batch_size, chunk_size)):
             raise ValueError("batch_size and chunk_size must be at least 1.")
-        on_cpu = device_of(model).type == "cpu"
-        batch_size = batch_size or (256 if on_cpu else 1024)
-        return cls(batch_size, chunk_size or max(1, (CPU_SCORES if on_cpu else ACCELERATOR_SCORES) // batch_size))
+        sizes = work_sizes(device)
+        batch_size = batch_size or sizes.queries
+        return cls(batch_size, chunk_size or max(1, sizes.scores // batch_size))
 
     def chunks(self, candidates: Tensor | None, num_nodes: int) -> list[tuple[int, Candidates]]:
-        """Returns each chunk of the candidates, or of all entities, with the place of its first."""
+        """Returns each chunk of the candidates, or of all entities, after its first column."""
         starts = range(0, num_nodes if candidates is None else len(candidates), self.chunk_size)
-        spans = [(start, slice(start, start + self.chunk_size)) for start in starts]
-        return [(start, span if candidates is None else candidates[span]) for start, span in spans]
+        spans = [slice(start, start + self.chunk_size) for start in starts]
+        return [(span.start, span if candidates is None else candidates[span]) for span in spans]
 
 
-def block_scores(model: QueryModel, query: Query, chunk: Candidates) -> Tensor:
+def block_scores(model: Scorer, query: IndexQuery, chunk: Candidates) -> Tensor:
+    """Returns scores in at least float32."""
     scores = model.score(query, chunk)
     return scores if scores.dtype == torch.float64 else scores.float()
-
-
-def refuse_nan(found: Tensor) -> None:
-    if found.any():
-        raise FloatingPointError("The model gives NaN scores, so nothing can be ranked. Did training diverge?")

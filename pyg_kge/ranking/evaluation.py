@@ -1,57 +1,24 @@
 """The standard link-prediction protocol."""
 
-from collections.abc import Sequence
-
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch_geometric.nn.kge import KGEModel
 
 from ..data import KnowledgeGraph
-from ..data.adjacency import Adjacency
-from ..data.inspection import describe_caveats, overlap, split_caveats
-from ..data.triples import Triples, check_range, select, with_inverses
-from ..nn.adapters import as_query_model
-from .blocks import Blocks, refuse_nan
-from .known import KnownAnswers, seen_answers
+from ..data.caveats import Caveats
+from ..data.provenance import check_compatible, provenance_of
+from ..data.triples import Triples, contains, select, with_inverses
+from ..kernels import collectives
+from ..kernels.devices import device_of
+from ..kernels.ranks import refuse_nan
+from ..nn.adapters import as_scorer
+from ..nn.inference import inference
+from .blocks import Blocks
+from .candidates import CandidateSpec, group_by_candidates
+from .known import KnownAnswers
 from .metrics import Metrics
 from .ranks import rank_answers
-
-# "seen" is the entities seen in that slot of the relation in training; otherwise labels or indices.
-CandidateSpec = str | Sequence[str] | Tensor | None
-
-
-def check_compatible(model: KGEModel, graph: KnowledgeGraph) -> None:
-    """Refuses a model that belongs to another graph, or that can read the graph's held-out triples."""
-    if (model.num_nodes, model.num_relations) != (graph.num_nodes, graph.num_relations):
-        raise ValueError(
-            f"The model has {model.num_nodes:,} entities and {model.num_relations:,} relations, but the graph has "
-            f"{graph.num_nodes:,} and {graph.num_relations:,}. It was made for another graph."
-        )
-    trained_on = getattr(model, "trained_on", None)
-    if trained_on is not None and not graph.has_labels_of(trained_on):
-        raise ValueError("The model was trained on a graph with other labels, so its indices mean other entities.")
-    held_out = graph.triples("valid", "test")
-    for module in model.modules():
-        if isinstance(module, Adjacency):
-            leaked = overlap(graph, held_out, module.triples()) - overlap(graph, held_out, graph.triples("train"))
-            if leaked > 0:
-                raise ValueError(f"The model's edges include {leaked:,} held-out triples. Build it on graph.train.")
-
-
-def candidate_index(graph: KnowledgeGraph, candidates: CandidateSpec, rel: int) -> Tensor | None:
-    """Returns the sorted, distinct entities that may answer a relation, or ``None`` for all."""
-    if candidates is None:
-        return None
-    if isinstance(candidates, str):
-        if candidates != "seen":
-            raise ValueError("candidates takes a list of entities, or 'seen'.")
-        return seen_answers(graph, rel)
-    index = candidates.cpu() if isinstance(candidates, Tensor) else graph.entity_index(list(candidates))
-    if not len(index) or index.dtype != torch.long:
-        raise ValueError("candidates must list at least one entity, by label or by int64 index.")
-    check_range("The candidate", index, graph.num_nodes)
-    return index.unique()
 
 
 def rank_triples(
@@ -63,28 +30,49 @@ def rank_triples(
     blocks: Blocks | None = None,
     distributed: bool = False,
 ) -> Metrics:
-    """Ranks both sides of some triples. With ``distributed``, every process calls it and ranks a share."""
-    queries = with_inverses(*triples, graph.num_relations)
-    scorer, rel = as_query_model(model), queries[1]
-    blocks = blocks or Blocks.choose(model)
-    share = (dist.get_rank(), dist.get_world_size()) if distributed else (0, 1)
-    groups = {r: rel == r for r in rel.unique().tolist()} if isinstance(candidates, str) else {0: slice(None)}
+    """Ranks both sides of some triples, but for the queries whose answer is no candidate."""
+    queries = _, rel, answer = with_inverses(*triples, graph.num_relations)
+    scorer, blocks = as_scorer(model), blocks or Blocks.choose(device_of(model))
+    processes = (dist.get_rank(), dist.get_world_size()) if distributed else (0, 1)
     ranks = torch.zeros(len(rel), dtype=torch.float64, device="cpu")
-    with scorer.frozen():
-        for r, rows in groups.items():
-            index = candidate_index(graph, candidates, r)
-            ranks[rows] = rank_answers(scorer, select(queries, rows), known, blocks, index, share)
+    with inference(scorer):
+        for rows, index in group_by_candidates(graph, candidates, rel):
+            if index is not None:
+                rows = rows[contains(index, answer[rows])]
+            ranks[rows] = rank_answers(
+                scorer, select(queries, rows), known, blocks, index, *processes
+            )
     if distributed:
-        dist.all_reduce(ranks)
-    refuse_nan(ranks.isnan())
+        collectives.sum_in_place(ranks)
+    refuse_nan(ranks)
+
+    ranked = ranks.nonzero()[:, 0]
+    if not len(ranked):
+        raise ValueError("No query has its answer among the `candidates`.")
     protocol = {
         "filtered": known is not None,
         "filter_splits": ["train", "valid", "test"] if known else [],
         "sides": "both",
         "ties": "averaged",
-        "candidates": "all" if candidates is None else candidates if isinstance(candidates, str) else "listed",
+        "candidates": _describe(candidates),
     }
-    return Metrics(ranks, rel, graph, protocol)
+    return Metrics(ranks[ranked], rel[ranked], ranked % len(triples[0]), graph, protocol)
+
+
+def _describe(candidates: CandidateSpec) -> str:
+    if candidates is None:
+        return "all"
+    return candidates if isinstance(candidates, str) else "listed"
+
+
+def _add_caveats(metrics: Metrics, caveats: Caveats) -> None:
+    metrics.caveats |= caveats.counts
+    metrics.notes += caveats.notes
+    subsets: dict[str, Tensor] = {"no_shared_edge": caveats.unlinked, "seen_entities": caveats.seen}
+    for name, triple_belongs in subsets.items():
+        belongs = triple_belongs[metrics.triple]
+        if belongs.any() and not belongs.all():
+            metrics.subsets[name] = metrics.subset(belongs)
 
 
 def evaluate(
@@ -98,24 +86,46 @@ def evaluate(
     chunk_size: int | None = None,
     distributed: bool = False,
 ) -> Metrics:
-    """Ranks the tail and the head of every triple in a split, for any ``KGEModel``.
+    """Ranks the tail and the head of every triple in a split.
 
     Args:
+        model: Any ``KGEModel``.
+        graph: The graph that it was trained on.
+        split: ``"test"``, ``"valid"`` or ``"train"``.
         filtered: Leaves the other known answers, from all three splits, out of each ranking.
-        candidates: Ranks each answer against these entities only (labels or indices), or with ``"seen"``
-            against those seen in its slot of the relation in training. Neither is the standard protocol.
-        batch_size, chunk_size: The queries and the entities scored at a time, which bound the memory.
-        distributed: Shares the queries among the processes of ``torch.distributed``, which all call this.
+        candidates: Ranks against these entities only (labels or indices), or with ``"seen"``
+            against those seen in that slot of the relation in training. A query whose answer is
+            not among them is left out, and counted. Neither is the standard protocol.
+        batch_size, chunk_size: The queries and the entities scored at a time, which bound memory.
+        distributed: Divides the queries among the processes of ``torch.distributed``, which must
+            all call this.
+
+    Returns:
+        The ranks, with their summaries and whatever would make those misleading.
+
+    Example:
+        >>> graph = datasets.load("example")
+        >>> metrics = evaluate(CoPE.from_graph(graph, hidden_channels=16), graph, "valid")
+        >>> len(metrics.ranks), metrics.hits[254]
+        (274, 1.0)
     """
-    triples = graph.triples(split)
-    if not len(triples[0]):
+    triples = head, _, tail = graph.triples(split)
+    if not len(head):
         raise ValueError(f"The {split} split is empty, so there is nothing to evaluate.")
     check_compatible(model, graph)
-    known = KnownAnswers(graph, torch.cat([triples[0], triples[2]])) if filtered else None
-    blocks = Blocks.choose(model, batch_size, chunk_size)
+    known = KnownAnswers(graph, torch.cat([head, tail])) if filtered else None
+    blocks = Blocks.choose(device_of(model), batch_size, chunk_size)
     metrics = rank_triples(model, graph, triples, known, candidates, blocks, distributed)
     metrics.protocol = {"split": split, **metrics.protocol}
+
+    if left_out := 2 * len(head) - len(metrics.ranks):
+        metrics.caveats["answer_not_a_candidate"] = left_out
+        metrics.notes.append(
+            f"{left_out:,} of {2 * len(head):,} queries are left out: "
+            "their answer is not among the candidates."
+        )
     if split != "train":
-        metrics.caveats = split_caveats(graph, split, getattr(model, "trained_on", graph).triples("train"))
-        metrics.notes = describe_caveats(split, len(triples[0]), metrics.caveats)
+        provenance = provenance_of(model)
+        trained = provenance.triples if provenance else graph.triples("train")
+        _add_caveats(metrics, Caveats(graph, split, trained))
     return metrics

@@ -1,11 +1,9 @@
-"""Predictions by name."""
+"""Predictions by label."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 import torch
@@ -13,54 +11,71 @@ from torch import Tensor
 from torch_geometric.nn.kge import KGEModel
 
 from ..data import KnowledgeGraph
-from ..data.layout import ROLES, ReadOptions
-from ..data.reading import read_triples
-from ..data.triples import Triples, contains, fixed_sample, select
-from ..nn.adapters import as_query_model
-from ..nn.base import QueryModel
-from .blocks import device_of, refuse_nan
-from .evaluation import CandidateSpec, candidate_index, check_compatible
+from ..data.provenance import check_compatible
+from ..data.triples import Triples, as_stated, contains
+from ..kernels.devices import device_of
+from ..kernels.ranks import refuse_nan, top_of_list
+from ..nn import Scorer
+from ..nn.adapters import as_scorer
+from ..nn.inference import inference
+from .candidates import CandidateSpec, candidate_index, group_by_candidates
+from .explanation import explain
 from .known import KnownAnswers
-from .top import top_answers, top_pairs
+from .plausibility import Plausibility
+from .tables import Table, index_queries, index_triples
+from .top import top_answers
 
-# A file or a DataFrame, read as a graph's triples are, or (head, relation, tail) rows.
-Table: TypeAlias = str | os.PathLike | pd.DataFrame | Sequence[Sequence[str | None]]
+_TRIPLES_PER_CALL = 4096
 
 
-def read_table(table: Table, blanks: bool = False, **options: Any) -> list[list[str]]:
-    """Returns the head, relation and tail labels of a table."""
-    if isinstance(table, str | os.PathLike):
-        source = Path(table).expanduser()
-    else:
-        source = table if isinstance(table, pd.DataFrame) else pd.DataFrame(list(table), columns=list(ROLES))
-    found = read_triples(source, ReadOptions(**options), blanks)
-    if not len(found.table):
-        raise ValueError(f"{found.where} has no rows.")
-    return [column.to_pylist() for column in found.table.columns]
+def _check_count(k: int) -> None:
+    if k < 1:
+        raise ValueError("`k` must be at least 1.")
 
 
 class Predictor:
-    """A model with its graph's labels and known facts."""
+    """A model with its graph's labels and known facts. Any number of threads may use one.
 
-    def __init__(self, model: KGEModel, graph: KnowledgeGraph) -> None:
+    An entity or a relation with no training fact is never offered as an answer. Asking about one
+    is an error, or in a table of many rows, adds the column ``untrained``.
+
+    Args:
+        model: Any ``KGEModel``.
+        graph: The graph that it was trained on.
+        logit_scale: What its scores were multiplied by in training.
+
+    Example:
+        >>> graph = datasets.load("example")
+        >>> predictor = Predictor(CoPE.from_graph(graph, hidden_channels=16), graph)
+        >>> list(predictor.predict(head="Lisbon", relation="located_in"))
+        ['head', 'relation', 'tail', 'score']
+    """
+
+    def __init__(self, model: KGEModel, graph: KnowledgeGraph, logit_scale: float = 1.0) -> None:
         check_compatible(model, graph)
-        self.model, self.graph = model, graph
-        self._scorer, self._weights = as_query_model(model), list(model.parameters())
-        self._memo: dict[str, Any] = {}
-        self._state: list[tuple[int, int]] = []
+        self.model, self.graph, self.logit_scale = model, graph, logit_scale
 
     @cached_property
     def known(self) -> KnownAnswers:
+        """The facts of all three splits."""
         return KnownAnswers(self.graph)
 
+    @cached_property
+    def _untrained_entities(self) -> Tensor | None:
+        untrained = self.graph.degrees == 0
+        return untrained if untrained.any() else None
+
+    @cached_property
+    def _untrained_relations(self) -> Tensor | None:
+        untrained = self.graph.train.edge_type.bincount(minlength=self.graph.num_relations) == 0
+        return untrained if untrained.any() else None
+
     @contextmanager
-    def frozen(self) -> Iterator[QueryModel]:
-        """Gives the scorer, with what it computed for earlier predictions unless the weights have changed."""
-        state = [(weight.data_ptr(), weight._version) for weight in self._weights]
-        if state != self._state:
-            self._state, self._memo = state, {}
-        with self._scorer.frozen(self._memo):
-            yield self._scorer
+    def scoring(self) -> Iterator[Scorer]:
+        """Gives the model with the scoring interface, in evaluation mode."""
+        scorer = as_scorer(self.model)
+        with inference(scorer):
+            yield scorer
 
     def predict(
         self,
@@ -73,31 +88,37 @@ class Predictor:
         candidates: CandidateSpec = None,
         explain: bool = False,
     ) -> pd.DataFrame:
-        """Returns the k likeliest tails for a head, heads for a tail, or with neither, facts of the relation.
+        """Predicts tails for a head, heads for a tail, or with neither, facts of the relation.
 
         Args:
-            include_known: Also lists facts from train, valid and test, and adds the column ``known``.
-            candidates: The possible answers, or ``"seen"``: those seen in that slot of the relation.
-            explain: Adds the column ``evidence``: the known facts behind each score, with their weights.
+            head, relation, tail: Labels. Give the relation, and at most one of the others.
+            k: How many answers.
+            include_known: Also lists facts from train, valid and test, with the column ``known``.
+            candidates: The possible answers, or ``"seen"``: those in that slot in training.
+            explain: Adds the column ``evidence``: the known facts behind each score.
+
+        Returns:
+            The columns ``head``, ``relation``, ``tail`` and ``score``, highest score first.
+
+        Example:
+            >>> len(run.predict(tail="Python", relation="knows", k=3))
+            3
         """
         if relation is None or (head is not None and tail is not None):
-            raise ValueError("Give a relation, and at most one of head and tail. To score a whole triple, use score.")
-        graph, rel = self.graph, self.graph.relation_index([relation])
-        source = head if tail is None else tail
-        if source is not None:
-            rel += 0 if tail is None else graph.num_relations
-            return self._answer(graph.entity_index([source]), rel, k, include_known, candidates, explain)
-        if explain:
-            raise ValueError("An explanation belongs to a query: give a head or a tail too.")
+            raise ValueError(
+                "Give a relation, and at most one of head and tail. For a whole triple, use score."
+            )
         _check_count(k)
-        every = torch.arange(graph.num_nodes, device="cpu")
-        tails = candidate_index(graph, candidates, int(rel))
-        heads = candidate_index(graph, "seen", int(rel) + graph.num_relations) if isinstance(candidates, str) else None
-        with self.frozen() as scorer:
-            heads, tails = (every if index is None else index for index in (heads, tails))
-            scores, h, t = top_pairs(scorer, int(rel), heads, tails, k, None if include_known else self.known)
-        found = scores > -torch.inf
-        return self._frame((h[found], rel.expand_as(h[found]), t[found]), scores[found], include_known)
+        rel = self._trained_relation(relation)
+        if head is not None:
+            source = self._trained_entity(head)
+        elif tail is not None:
+            source, rel = self._trained_entity(tail), rel + self.graph.num_relations
+        elif explain:
+            raise ValueError("An explanation belongs to a query: give a head or a tail too.")
+        else:
+            return self._predict_relation(int(rel), k, include_known, candidates)
+        return self._answer(source, rel, k, include_known, candidates, explain)[1]
 
     def predict_many(
         self,
@@ -109,62 +130,128 @@ class Predictor:
         explain: bool = False,
         **read_options: Any,
     ) -> pd.DataFrame:
-        """:meth:`predict` for rows whose head or tail is empty or ``?``. The column ``query`` counts them from 0."""
-        sources, inverse = [], []
-        heads, relations, tails = read_table(queries, blanks=True, **read_options)
-        for row, (head, tail) in enumerate(zip(heads, tails), 1):
-            # An entity may itself be called "?", so an empty cell has the first word.
-            blank = "" if "" in (head, tail) else "?"
-            if (head == blank) == (tail == blank):
-                raise ValueError(f"Query {row} must leave exactly one of its head and tail empty, or as '?'.")
-            sources.append(tail if head == blank else head)
-            inverse.append(self.graph.num_relations * (head == blank))
-        rel = self.graph.relation_index(relations) + torch.tensor(inverse, device="cpu")
-        return self._answer(self.graph.entity_index(sources), rel, k, include_known, candidates, explain, True)
+        """Answers many queries at once.
+
+        Args:
+            queries: A file, a DataFrame or a list of triples, whose head or tail is empty or ``?``.
+            k, include_known, candidates, explain: As for :meth:`predict`.
+            read_options: As for :meth:`KnowledgeGraph.read`.
+
+        Returns:
+            The columns of :meth:`predict`, after ``query``, which counts the queries from 0.
+
+        Example:
+            >>> queries = [("Lisbon", "located_in", None), (None, "knows", "Python")]
+            >>> run.predict_many(queries, k=2)["query"].tolist()
+            [0, 0, 1, 1]
+        """
+        _check_count(k)
+        source, rel = index_queries(self.graph, queries, read_options)
+        numbers, frame = self._answer(source, rel, k, include_known, candidates, explain)
+        frame.insert(0, "query", numbers.numpy())
+        return frame
 
     def score(self, triples: Table, *, explain: bool = False, **read_options: Any) -> pd.DataFrame:
-        """Scores given triples, as predicting their tails would, and says which are ``known``."""
-        indexed = self.index(triples, **read_options)
-        frame = self._frame(indexed, self.triple_scores(indexed), include_known=True)
-        return frame.assign(evidence=self._explain(indexed)) if explain else frame
+        """Scores given triples, as predicting their tails would.
 
-    def sample_queries(self, count: int = 5) -> list[tuple[str, str, None]]:
-        """Returns tail queries on different relations, among those with the fewest known answers."""
-        graph = self.graph
-        triples = select(graph.triples("train"), slice(None, None, 1 + graph.train.num_edges // 2000))
-        head, rel, _ = fixed_sample(triples)
-        # Pair each head with the relations of another head that has its relation: it may well lack one.
-        frame = pd.DataFrame({"head": head.numpy(), "rel": rel.numpy()}).drop_duplicates()
-        related = frame.merge(frame, on="head").value_counts(["rel_x", "rel_y"]).rename("heads").reset_index()
-        related = related[related["heads"] >= 0.6 * related["rel_x"].map(frame["rel"].value_counts())]
-        pairs = frame.merge(related, left_on="rel", right_on="rel_x")[["head", "rel_y"]].to_numpy(copy=True)
-        head, rel = torch.from_numpy(pairs).T.contiguous()
-        start, stop = KnownAnswers(graph, head).ranges(head, rel)
-        answers = (stop - start).numpy()
-        chosen = pd.DataFrame(pairs[answers == answers.min()]).drop_duplicates(1)[:count]
-        return [(graph.entities[h], graph.relations[r], None) for h, r in chosen.to_numpy()]
+        Args:
+            triples: A file, a DataFrame or a list of triples.
+            explain: As for :meth:`predict`.
+            read_options: As for :meth:`KnowledgeGraph.read`.
+
+        Returns:
+            The triples, with the columns ``score`` and ``known``.
+
+        Example:
+            >>> run.score([("Lisbon", "located_in", "Portugal")])["known"].tolist()
+            [True]
+        """
+        indexed = index_triples(self.graph, triples, read_options)
+        frame = self._scored_frame(indexed, self.triple_scores(indexed), include_known=True)
+        if explain:
+            frame["evidence"] = self._explain(indexed)
+        return frame
 
     def nearest(self, entity: str, k: int = 10) -> pd.DataFrame:
-        """Returns the entities closest to one, by the model's own distance."""
-        _check_count(k)
-        index = int(self.graph.entity_index([entity]))
-        with self.frozen() as scorer:
-            distances = scorer.entity_distances(index).cpu()
-        order = distances.argsort(stable=True)[: k + 1]
-        order = order[order != index][:k]
-        labels = [self.graph.entities[i] for i in order.tolist()]
-        return pd.DataFrame({"entity": labels, "distance": distances[order].numpy()})
+        """Finds the entities closest to one, by the model's own distance.
 
-    def index(self, triples: Table, **read_options: Any) -> Triples:
-        heads, relations, tails = read_table(triples, **read_options)
-        return self.graph.entity_index(heads), self.graph.relation_index(relations), self.graph.entity_index(tails)
+        Args:
+            entity: Its label.
+            k: How many.
+
+        Returns:
+            The columns ``entity`` and ``distance``, closest first.
+
+        Example:
+            >>> list(run.nearest("Lisbon", k=3))
+            ['entity', 'distance']
+        """
+        _check_count(k)
+        index = int(self._trained_entity(entity))
+        with self.scoring() as scorer:
+            closeness = -scorer.embedding_model().entity_distances(index).cpu()
+        closeness[index] = -torch.inf
+        if self._untrained_entities is not None:
+            closeness[self._untrained_entities] = -torch.inf
+        values, entities = top_of_list(closeness[None], k)
+        found = values > -torch.inf
+        labels = [self.graph.entities[i] for i in entities[found].tolist()]
+        return pd.DataFrame({"entity": labels, "distance": -values[found].numpy()})
 
     def triple_scores(self, triples: Triples) -> Tensor:
-        with self.frozen() as scorer:
-            batches = zip(*(index.to(device_of(scorer)).split(4096) for index in triples))
-            scores = torch.cat([scorer.score(scorer.encode(h, r), t[:, None])[:, 0] for h, r, t in batches]).cpu()
-        refuse_nan(scores.isnan())
+        """Returns the scores of triples by index."""
+        with self.scoring() as scorer:
+            batches = zip(
+                *(index.to(device_of(scorer)).split(_TRIPLES_PER_CALL) for index in triples)
+            )
+            parts = [scorer.score(scorer.encode(h, r), t[:, None])[:, 0] for h, r, t in batches]
+        scores = torch.cat(parts).cpu()
+        refuse_nan(scores)
         return scores
+
+    def frame(self, triples: Triples, **columns: Any) -> pd.DataFrame:
+        """Returns triples by label, with further columns, and any that are untrained marked."""
+        head, rel, tail = triples
+        untrained = torch.zeros_like(head, dtype=torch.bool)
+        if self._untrained_entities is not None:
+            untrained |= self._untrained_entities[head] | self._untrained_entities[tail]
+        if self._untrained_relations is not None:
+            untrained |= self._untrained_relations[rel]
+        if untrained.any():
+            columns["untrained"] = untrained.numpy()
+        return self.graph.frame(triples, **columns)
+
+    def _trained_entity(self, label: str) -> Tensor:
+        index = self.graph.entity_index([label])
+        if self._untrained_entities is not None and self._untrained_entities[index]:
+            raise ValueError(
+                f"The entity {label!r} has no training fact, so nothing is known of it."
+            )
+        return index
+
+    def _trained_relation(self, label: str) -> Tensor:
+        index = self.graph.relation_index([label])
+        if self._untrained_relations is not None and self._untrained_relations[index]:
+            raise ValueError(
+                f"The relation {label!r} has no training fact, so nothing is known of it."
+            )
+        return index
+
+    def _predict_relation(
+        self, rel: int, k: int, include_known: bool, candidates: CandidateSpec
+    ) -> pd.DataFrame:
+        graph, trained = self.graph, self.graph.degrees.nonzero()[:, 0]
+        heads, tails = None, candidate_index(graph, candidates, rel)
+        if isinstance(candidates, str):
+            heads = candidate_index(graph, candidates, rel + graph.num_relations)
+        heads, tails = (trained if index is None else index for index in (heads, tails))
+        known = None if include_known else self.known
+        with self.scoring() as scorer:
+            plausibility = Plausibility(scorer, graph, self.logit_scale)
+            scores, head, tail = plausibility.top_pairs(rel, heads, tails, k, known)
+        found = scores > -torch.inf
+        triples = head[found], torch.full_like(head[found], rel), tail[found]
+        return self._scored_frame(triples, scores[found], include_known)
 
     def _answer(
         self,
@@ -174,58 +261,38 @@ class Predictor:
         include_known: bool,
         candidates: CandidateSpec,
         explain: bool,
-        numbered: bool = False,
-    ) -> pd.DataFrame:
-        _check_count(k)
-        graph, known, parts = self.graph, None if include_known else self.known, []
-        # Sorted by relation, a batch holds few of them.
-        order = rel.argsort(stable=True)
-        groups = order.split(rel.unique(return_counts=True)[1].tolist()) if isinstance(candidates, str) else [order]
-        with self.frozen() as scorer:
-            for rows in groups:
-                index = candidate_index(graph, candidates, int(rel[rows[0]]))
-                if index is None or len(index):
-                    scores, answers = top_answers(scorer, source[rows], rel[rows], k, known, index)
-                    row, column = (scores > -torch.inf).nonzero().unbind(1)
-                    parts.append((rows[row], scores[row, column], answers[row, column]))
-        row, scores, answers = (torch.cat(pieces) for pieces in zip(*parts or [(rel[:0],) * 3]))
-        row, order = row.sort(stable=True)
-        directed = source[row], rel[row], answers[order]
-        frame = self._frame(_stated(directed, graph.num_relations), scores[order], include_known)
+    ) -> tuple[Tensor, pd.DataFrame]:
+        """Returns the answers, after the number of each one's query."""
+        known = None if include_known else self.known
+        parts = []
+        with self.scoring() as scorer:
+            for rows, index in group_by_candidates(self.graph, candidates, rel):
+                if index is not None and not len(index):
+                    continue
+                excluded = self._untrained_entities if index is None else None
+                scores, answers = top_answers(
+                    scorer, source[rows], rel[rows], k, known, index, excluded
+                )
+                row, place = (scores > -torch.inf).nonzero().unbind(1)
+                parts.append((rows[row], scores[row, place], answers[row, place]))
+        nothing = rel[:0], rel[:0].float(), rel[:0]
+        number, scores, answers = (torch.cat(pieces) for pieces in zip(*(parts or [nothing])))
+
+        number, order = number.sort(stable=True)
+        directed = source[number], rel[number], answers[order]
+        stated = as_stated(*directed, self.graph.num_relations)
+        frame = self._scored_frame(stated, scores[order], include_known)
         if explain:
             frame["evidence"] = self._explain(directed)
-        if numbered:
-            frame.insert(0, "query", row.numpy())
-        return frame
+        return number, frame
 
-    def _frame(self, triples: Triples, scores: Tensor, include_known: bool) -> pd.DataFrame:
-        extra = {"score": scores.numpy()}
+    def _scored_frame(self, triples: Triples, scores: Tensor, include_known: bool) -> pd.DataFrame:
+        columns = {"score": scores.numpy()}
         if include_known:
-            extra["known"] = contains(self.known.keys, self.graph.keys(triples)).numpy()
-        return self.graph.frame(triples, **extra)
+            columns["known"] = contains(self.known.keys, self.graph.keys(triples)).numpy()
+        return self.frame(triples, **columns)
 
     def _explain(self, directed: Triples) -> list[list[dict[str, Any]]]:
-        with self.frozen() as scorer:
-            return [self._evidence(scorer, *one) for one in zip(*(index.tolist() for index in directed))]
-
-    def _evidence(self, scorer: QueryModel, source: int, rel: int, answer: int) -> list[dict[str, Any]]:
-        entities, relations, count = self.graph.entities, self.graph.relations, self.graph.num_relations
-
-        def facts(steps: list[tuple[int, int]]) -> list[list[str]]:
-            origins = [source] + [end for _, end in steps]
-            stated = ((a, r, b) if r < count else (b, r - count, a) for a, (r, b) in zip(origins, steps))
-            return [[entities[h], relations[r], entities[t]] for h, r, t in stated]
-
-        terms = sorted(scorer.explain(source, rel, answer), key=lambda term: -term.weight)
-        return [{"weight": term.weight, "paths": [facts(steps) for steps in term.paths]} for term in terms]
-
-
-def _stated(triples: Triples, num_relations: int) -> Triples:
-    source, rel, answer = triples
-    forward = rel < num_relations
-    return torch.where(forward, source, answer), rel % num_relations, torch.where(forward, answer, source)
-
-
-def _check_count(k: int) -> None:
-    if k < 1:
-        raise ValueError("k must be at least 1.")
+        rows = torch.stack(directed, 1).tolist()
+        with self.scoring() as scorer:
+            return [explain(scorer, self.graph, *row) for row in rows]

@@ -1,75 +1,120 @@
 """The rank of each answer among all entities."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
-from ..data.triples import Triples
-from ..nn.base import QueryModel
-from ..nn.kernels.counting import count_rivals
-from .blocks import Blocks, block_scores, device_of
+from ..data.triples import Triples, select
+from ..kernels.devices import device_of
+from ..kernels.ranks import average_rank, count_rivals
+from ..nn import Scorer
+from ..nn.query import IndexQuery
+from .blocks import Blocks, block_scores
 from .known import KnownAnswers
 
-# Scores this many units in the last place apart are a tie: a matrix product's last bits vary.
-TIE_ULPS = 4
+
+class _Skipped(NamedTuple):
+    """What each answer does not compete with: itself, and when filtered the other known answers.
+
+    Answer ``i`` skips column ``c`` if ``first_key[i] + c`` is among the sorted ``keys``.
+    """
+
+    first_key: Tensor
+    keys: Tensor
+    columns: Tensor  # Of each key.
+
+    def within(self, answers: slice, first: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns some answers' ranges of ``columns`` that fall in a chunk, and ``columns``."""
+        low = self.first_key[answers] + first
+        start, stop = torch.searchsorted(self.keys, torch.stack([low, low + width]))
+        return start, stop, self.columns
+
+
+def _find_skipped(
+    queries: Triples, known: KnownAnswers | None, candidates: Tensor | None, num_nodes: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    source, rel, answer = queries
+    if known is None:
+        first_key = torch.arange(len(answer), device="cpu") * num_nodes
+        keys, entities = first_key + answer, answer
+    else:
+        first_key, keys, entities = known.first_keys(source, rel), known.keys, known.answers
+    if candidates is None:
+        return first_key, keys, entities
+    column_of = torch.full((num_nodes,), -1, device="cpu")
+    column_of[candidates] = torch.arange(len(candidates), device="cpu")
+    columns = column_of[entities]
+    listed = columns >= 0
+    return first_key, (keys - entities + columns)[listed], columns[listed]
+
+
+def _own_scores(
+    model: Scorer, query: IndexQuery, row: Tensor, answer: Tensor, chunk_size: int
+) -> Tensor:
+    """Uses the same product as for the rivals, so that an entity with the same embedding ties."""
+    parts = [
+        block_scores(model, query, answers).gather(0, rows[None])[0]
+        for rows, answers in zip(row.split(chunk_size), answer.split(chunk_size))
+    ]
+    return torch.cat(parts)
 
 
 def rank_answers(
-    model: QueryModel,
+    model: Scorer,
     queries: Triples,
     known: KnownAnswers | None,
     blocks: Blocks,
     candidates: Tensor | None = None,
-    share: tuple[int, int] = (0, 1),
+    process: int = 0,
+    num_processes: int = 1,
 ) -> Tensor:
-    """Returns the rank from 1 of each ``(source, relation, answer)``, with ties averaged. Call it frozen.
+    """Returns the rank from 1 of each ``(source, relation, answer)``. Call it within ``inference``.
 
     A query with a NaN among its scores has the rank NaN.
 
     Args:
-        known: The other answers, which do not compete; ``None`` ranks raw.
-        candidates: Distinct entities to rank against, or ``None`` for all.
-        share: ``(i, n)`` ranks every n-th batch from the i-th, and leaves the other ranks 0. The batches
-            are the same for any n, so the shares add up to exactly the whole.
+        known: The other answers, which do not compete. ``None`` ranks raw.
+        candidates: Sorted, distinct entities to rank against, or ``None`` for all.
+        process, num_processes: Ranks only this process's batches, and leaves the other ranks 0.
+            The batches are the same for any number, so the parts add up to exactly the whole.
     """
-    source, rel, answer = queries
-    device, size = device_of(model), model.num_nodes
-    # Each distinct query is scored once, and a batch holds few relations.
-    keys, order = (rel * size + source).sort(stable=True)
-    keys, row, repeats = keys.unique_consecutive(return_inverse=True, return_counts=True)
-    bounds = [0, *repeats.cumsum(0).tolist()]
-    answer = answer[order]
-    if known is None:
-        start = torch.arange(len(answer), device="cpu")
-        stop, skipped = start + 1, answer
-    else:
-        (start, stop), skipped = known.ranges(source[order], rel[order]), known.answers
-    if candidates is not None:
-        column = torch.full((size,), -1, device="cpu")
-        column[candidates] = torch.arange(len(candidates), device="cpu")
-        skipped, candidates = column[skipped], candidates.to(device)
-    keys, row, answer, start, stop, skipped = (x.to(device) for x in (keys, row, answer, start, stop, skipped))
+    device, num_nodes = device_of(model), model.num_nodes
+    # Sorted by relation and source, each distinct query is scored once, among few relations.
+    query_keys, order = (queries[1] * num_nodes + queries[0]).sort(stable=True)
+    distinct, query_of_answer, repeats = query_keys.unique_consecutive(
+        return_inverse=True, return_counts=True
+    )
+    first_answer = [0, *repeats.cumsum(0).tolist()]
+    queries = select(queries, order)
+    skipped = _Skipped(
+        *(x.to(device) for x in _find_skipped(queries, known, candidates, num_nodes))
+    )
+    distinct, query_of_answer, answer = (
+        x.to(device) for x in (distinct, query_of_answer, queries[2])
+    )
+    chunks = blocks.chunks(None if candidates is None else candidates.to(device), num_nodes)
 
-    chunks = blocks.chunks(candidates, size)
-    counts = answer.new_zeros(len(answer), 4)
-    for first in range(0, len(keys), blocks.batch_size)[share[0] :: share[1]]:
-        batch = keys[first : first + blocks.batch_size]
-        span = slice(bounds[first], bounds[first + len(batch)])
-        query, rows = model.encode(batch % size, batch // size), row[span] - first
-        scores = None
+    ranks = torch.zeros(len(answer), dtype=torch.float64, device=device)
+    for first in range(0, len(distinct), blocks.batch_size)[process::num_processes]:
+        batch = distinct[first : first + blocks.batch_size]
+        answers = slice(first_answer[first], first_answer[first + len(batch)])
+        query, row = (
+            model.encode(batch % num_nodes, batch // num_nodes),
+            query_of_answer[answers] - first,
+        )
+
+        whole = None
         if candidates is None and len(chunks) == 1:
-            scores = block_scores(model, query, slice(None))
-            own = scores[rows, answer[span]]
-        else:  # By the same product as its rivals, so that an entity with the same embedding ties.
-            pieces = zip(rows.split(blocks.chunk_size), answer[span].split(blocks.chunk_size))
-            own = torch.cat([block_scores(model, query, ids).gather(0, at[None])[0] for at, ids in pieces])
-        slack = own.abs().nan_to_num(posinf=0) * (TIE_ULPS * torch.finfo(own.dtype).eps)
-        for offset, chunk in chunks:
-            counts[span, :3] += count_rivals(
-                block_scores(model, query, chunk) if scores is None else scores,
-                *(rows, own - slack, own + slack, start[span], stop[span], skipped, offset),
-            )
-        counts[span, 2] += own.isnan()
-        counts[span, 3] = 2
-    above, level, undefined, ranked = counts.cpu().unbind(1)
-    ranks = ((above + level + ranked).double() / 2).masked_fill_(undefined > 0, torch.nan)
-    return torch.empty_like(ranks).index_copy_(0, order, ranks)
+            whole = block_scores(model, query, slice(None))
+            own = whole[row, answer[answers]]
+        else:
+            own = _own_scores(model, query, row, answer[answers], blocks.chunk_size)
+
+        counts = row.new_zeros(len(row), 3)
+        for column, chunk in chunks:
+            scores = block_scores(model, query, chunk) if whole is None else whole
+            start, stop, columns = skipped.within(answers, column, scores.size(1))
+            counts += count_rivals(scores, row, own, start, stop, columns, column)
+        ranks[answers] = average_rank(counts)
+    return torch.empty_like(order, dtype=ranks.dtype).index_copy_(0, order, ranks.cpu())

@@ -1,9 +1,5 @@
-"""Recipes, the training loop, and the run folder."""
+"""The training loop, optimisers, captured steps, and many processes."""
 
-from .blending import blend
-from .final import finalize
-from .fitting import fit
-from .run import Run, load
-from .tuning import tune
+from .capture import CapturedStep
 
-__all__ = ["Run", "blend", "finalize", "fit", "load", "tune"]
+__all__ = ["CapturedStep"]

@@ -1,68 +1,78 @@
 """One step for a model's dense and sparse parameters together."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Embedding, Linear, Module, Parameter
+from torch.nn import Linear, Module, Parameter
 
-from ..nn.composition import CompositionModel
-from ..nn.kernels.adam import RowAdam
-from .settings import Settings
+from ..kernels.adam import RowAdam
+from ..nn import Scorer
+from ..recipes.settings import Settings
 
 
-def _sparse_parameters(model: Module) -> set[Tensor]:
-    found = set()
-    for module in model.modules():
-        if isinstance(module, Embedding) and module.sparse:
-            found.add(module.weight)
-        elif isinstance(module, CompositionModel) and module.node_emb.sparse:
-            found |= {module.head_bias, module.tail_bias}
-    return found
+def _dense_groups(
+    model: Module, dense: list[Parameter], settings: Settings
+) -> list[dict[str, Any]]:
+    """Groups the parameters by their fraction of the learning rate."""
+    in_layers: set[Tensor] = set()
+    if settings.layer_lr_share != 1:
+        layers = (module for module in model.modules() if isinstance(module, Linear))
+        in_layers = {parameter for layer in layers for parameter in layer.parameters()}
+    groups = [
+        {"params": [p for p in dense if p not in in_layers], "fraction": settings.dense_lr_share},
+        {
+            "params": [p for p in dense if p in in_layers],
+            "fraction": settings.dense_lr_share * settings.layer_lr_share,
+        },
+    ]
+    return [group for group in groups if group["params"]]
 
 
 class Optimizer:
-    """Sparse tables always get lazy Adam, without decay or clipping, so a step costs only the rows it touches."""
+    """Sparse tables get lazy Adam, without decay or clipping, so a step costs only its rows."""
 
-    def __init__(self, model: Module, parameters: list[Parameter], settings: Settings) -> None:
-        sparse = _sparse_parameters(model)
+    def __init__(self, model: Scorer, parameters: list[Parameter], settings: Settings) -> None:
+        sparse = set(model.sparse_parameters())
         self.parameters, self.settings = parameters, settings
-        self.sparse = [p for p in parameters if p in sparse]
-        self.dense = [p for p in parameters if p not in sparse]
-        # No momentum there: a rarely touched row would replay a stale gradient at each later touch.
-        self.inner: list[torch.optim.Optimizer] = [RowAdam(self.sparse, betas=(0.0, 0.999))] if self.sparse else []
-        layers = {p for module in model.modules() if isinstance(module, Linear) for p in module.parameters()}
-        groups = [
-            {"params": members, "share": settings.dense_lr_share * (settings.layer_lr_share if in_layer else 1.0)}
-            for in_layer in (False, True)
-            if (members := [p for p in self.dense if (p in layers and settings.layer_lr_share != 1) == in_layer])
-        ]
+        self.sparse = [parameter for parameter in parameters if parameter in sparse]
+        self.dense = [parameter for parameter in parameters if parameter not in sparse]
+        self.inner: list[torch.optim.Optimizer] = []
+        if self.sparse:
+            # No momentum: a rarely touched row would replay a stale gradient at each later touch.
+            self.inner.append(RowAdam(self.sparse, betas=(0.0, 0.999)))
+        groups = _dense_groups(model, self.dense, settings)
         if groups and settings.optimizer == "adam":
-            self.inner.append(torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True))
+            self.inner.append(
+                torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
+            )
         elif groups:
             self.inner.append(torch.optim.Adamax(groups))
 
     def step(self, lr: float) -> None:
         """Applies the gradients and clears them."""
-        if self.settings.clip and self.dense:
-            torch.nn.utils.clip_grad_norm_(self.dense, self.settings.clip)
-        if self.settings.optimizer == "adamax" and self.settings.weight_decay:  # torch's would couple it.
+        settings = self.settings
+        if settings.clip and self.dense:
+            torch.nn.utils.clip_grad_norm_(self.dense, settings.clip)
+        if settings.optimizer == "adamax" and settings.weight_decay:  # torch's would couple it.
             for parameter in self.dense:
-                parameter.detach().mul_(1 - lr * self.settings.weight_decay)
+                parameter.detach().mul_(1 - lr * settings.weight_decay)
         for parameter in self.sparse:
-            if parameter.grad is not None and not parameter.grad.is_sparse:  # From scoring every entity.
+            if parameter.grad is not None and not parameter.grad.is_sparse:  # All were scored.
                 parameter.grad = parameter.grad.to_sparse(1)
         for optimizer in self.inner:
             for group in optimizer.param_groups:
-                group["lr"] = lr * group.get("share", 1)
+                group["lr"] = lr * group.get("fraction", 1)
             optimizer.step()
         for parameter in self.parameters:
             parameter.grad = None
 
     def state(self) -> dict[str, Tensor]:
+        """Returns the moments and step counts, as ``OPTIMIZER.PARAMETER.NAME``."""
         return {
-            f"{place}.{index}.{name}": torch.as_tensor(value, device="cpu")
-            for place, optimizer in enumerate(self.inner)
+            f"{number}.{index}.{name}": torch.as_tensor(value, device="cpu")
+            for number, optimizer in enumerate(self.inner)
             for index, state in optimizer.state_dict()["state"].items()
             for name, value in state.items()
         }
@@ -70,9 +80,9 @@ class Optimizer:
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         states = [optimizer.state_dict() for optimizer in self.inner]
         for key, value in saved.items():
-            place, index, name = key.split(".")
+            number, index, name = key.split(".")
             # Sparse Adam counts its steps in a plain integer.
-            own = int(value) if not value.is_floating_point() else value.clone()
-            states[int(place)]["state"].setdefault(int(index), {})[name] = own
+            own = value.clone() if value.is_floating_point() else int(value)
+            states[int(number)]["state"].setdefault(int(index), {})[name] = own
         for optimizer, state in zip(self.inner, states):
             optimizer.load_state_dict(state)

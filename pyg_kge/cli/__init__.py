@@ -1,0 +1,5 @@
+"""The ``pyg-kge`` command: arguments and printing only. Imports wait until a command needs them."""
+
+from .commands import main
+
+__all__ = ["main"]

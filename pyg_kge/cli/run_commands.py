@@ -1,0 +1,182 @@
+"""The commands that use a saved run."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import pyg_kge
+
+from . import printing
+from .options import (
+    Candidates,
+    Device,
+    Json,
+    Output,
+    Overwrite,
+    Reading,
+    RunFolder,
+    read_candidates,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_BREAKDOWNS = ("side", "category", "relation")
+
+
+def _open(folder: Path, device: str | None = None) -> "pyg_kge.Run":
+    run = pyg_kge.load(folder, device=device or "cpu")
+    if run.metrics is None or run.metrics["status"] == "diverged":
+        printing.notes(run.notes[:1], error=True)
+    return run
+
+
+def _show(frame: "pd.DataFrame", output: Output) -> None:
+    if output.out:
+        from ..runs.export import write_table
+
+        write_table(frame, output.out, output.overwrite)
+        printing.say(f"Wrote {len(frame):,} rows to {output.out}.", error=True)
+    if output.as_json:
+        printing.as_json(frame.to_dict("records"))
+    elif not output.out:
+        printing.table(frame)
+
+
+def evaluate(
+    run: RunFolder,
+    split: Annotated[str, Option(help="test, valid or train.")] = "test",
+    raw: Annotated[bool, Option("--raw", help="Let other known answers compete.")] = False,
+    candidates: Candidates = None,
+    by: Annotated[str | None, Option(help="Also show each side, category or relation.")] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Rank a split's triples: filtered, both sides, ties averaged."""
+    if by is not None and by not in _BREAKDOWNS:
+        raise ValueError("--by takes side, category or relation.")
+    opened = _open(run, device)
+    if opened.plan.held_out_metrics:
+        raise ValueError(
+            f"{run} trained on every triple. Its metrics.json has the held-out run's figures."
+        )
+    listed = read_candidates(candidates)
+    metrics = pyg_kge.evaluate(
+        opened.model, opened.graph, split, filtered=not raw, candidates=listed
+    )
+    found = metrics.to_dict()
+    if as_json:
+        printing.as_json(found)
+        return
+    kind = "Raw" if raw else "Filtered"
+    printing.say(f"{kind} ranks, both sides, candidates: {metrics.protocol['candidates']}")
+    printing.metrics({split: found})
+    if by:
+        printing.metrics(found[f"by_{by}"], by)
+    printing.notes(metrics.notes)
+
+
+def predict(
+    run: RunFolder,
+    *,
+    head: Annotated[str | None, Option(help="Predict tails for this entity.")] = None,
+    relation: Annotated[str | None, Option(help="Alone, asks for its likeliest new facts.")] = None,
+    tail: Annotated[
+        str | None, Option(help="Predict heads. With --head, score the triple.")
+    ] = None,
+    queries: Annotated[
+        Path | None, Option(help="Triples whose head or tail is empty or '?'.")
+    ] = None,
+    triples: Annotated[Path | None, Option(help="A file of triples to score.")] = None,
+    nearest: Annotated[str | None, Option(help="List the entities closest to this one.")] = None,
+    k: Annotated[int, Option("-k", help="How many answers.")] = 10,
+    include_known: Annotated[bool, Option("--include-known", help="List known facts too.")] = False,
+    candidates: Candidates = None,
+    explain: Annotated[bool, Option("--explain", help="Show the facts behind each score.")] = False,
+    reading: Reading,
+    output: Output,
+    device: Device = None,
+) -> None:
+    """Predict new facts by name."""
+    questions = [value for value in (relation, queries, triples, nearest) if value is not None]
+    if len(questions) != 1 or ((head or tail) and not relation):
+        raise ValueError(
+            "Give one of: --relation (with --head or --tail), --queries, --triples, --nearest."
+        )
+    scores_triples = triples or (head and tail)
+    if nearest is not None and (explain or candidates):
+        raise ValueError("--nearest takes neither --explain nor --candidates.")
+    if scores_triples and candidates:
+        raise ValueError("--candidates does not apply to scoring whole triples.")
+
+    opened = _open(run, device)
+    choices: dict[str, Any] = {"k": k, "include_known": include_known, "explain": explain}
+    choices["candidates"] = read_candidates(candidates, reading.encoding)
+    if nearest is not None:
+        frame = opened.nearest(nearest, k)
+    elif queries:
+        frame = opened.predict_many(queries, **choices, **reading.keywords())
+    elif scores_triples:
+        frame = opened.score(
+            triples or [(head, relation, tail)], explain=explain, **reading.keywords()
+        )
+    else:
+        frame = opened.predict(head, relation, tail, **choices)
+    _show(frame, output)
+
+
+def classify(
+    run: RunFolder,
+    triples: Annotated[
+        Path | None, Argument(help="Triples to judge. Without them, measure on the test split.")
+    ] = None,
+    *,
+    false_valid: Annotated[Path | None, Option(help="Your false triples, to fit against.")] = None,
+    false_test: Annotated[
+        Path | None, Option(help="Other false triples, to measure against.")
+    ] = None,
+    reading: Reading,
+    output: Output,
+) -> None:
+    """Judge triples true or false, with probabilities."""
+    if (triples and false_test) or (output.out and not triples):
+        raise ValueError(
+            "Give triples to judge, with --out to save them; or none, to measure with --false-test."
+        )
+    classifier = pyg_kge.Classifier(_open(run), false_valid, **reading.keywords())
+    if classifier.negatives == "sampled":
+        meaning = "Each probability is that of a fact, against a corrupted or reversed one."
+        printing.say(meaning, error=True)
+    if triples:
+        _show(classifier.classify(triples, **reading.keywords()), output)
+        return
+    measured = classifier.evaluate(false_test, **reading.keywords())
+    if output.as_json:
+        printing.as_json(measured)
+    else:
+        printing.say(*printing.aligned([measured]))
+
+
+def export(
+    run: RunFolder,
+    out: Annotated[Path, Option(help="A .npz, .parquet, .tsv or .csv file.")],
+    relations: Annotated[
+        bool, Option("--relations", help="The relations, not the entities.")
+    ] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write labelled embeddings."""
+    _open(run).export(out, relations, overwrite)
+    printing.say(f"Wrote {out}")
+
+
+def report(
+    run: RunFolder,
+    out: Annotated[Path | None, Option(help="By default report.html in the run folder.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a self-contained HTML page about a run."""
+    page = out or run / "report.html"
+    _open(run).report(page, overwrite or out is None)
+    printing.say(f"Wrote {page}")

@@ -1,0 +1,1 @@
+"""Files and other sources, read as three columns of labels."""

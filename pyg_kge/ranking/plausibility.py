@@ -1,0 +1,129 @@
+"""How likely a whole triple is.
+
+A model is only asked which tail fits a head, so it will offer a tail for any head, however absurd.
+Judging a triple also takes each end's prior: how likely the model finds that entity as an answer
+to the relation at all, averaged over the relation's training queries.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ..data import KnowledgeGraph
+from ..data.triples import Triples, scramble
+from ..kernels.devices import device_of, work_sizes
+from ..kernels.indexing import Candidates
+from ..kernels.ranks import refuse_nan, top_of_list
+from ..nn import Scorer
+from ..nn.query import IndexQuery
+from .blocks import block_scores
+from .candidates import training_answers
+from .known import KnownAnswers
+from .top import merge_tops, strike_out
+
+MAX_PAIRS = 10**10
+# On a large graph, a prior is taken from a sample of the training queries, of this many scores.
+PRIOR_SCORES = 2**29
+_MIN_PRIOR_QUERIES = 256
+_MIN_BATCH = 32
+_PAIR_BLOCK = 1024
+
+
+class Plausibility:
+    """Log-probabilities under a model. Use it within ``inference``.
+
+    Args:
+        logit_scale: What the model's scores were multiplied by in training.
+    """
+
+    def __init__(self, model: Scorer, graph: KnowledgeGraph, logit_scale: float) -> None:
+        self.model, self.graph, self.logit_scale = model, graph, logit_scale
+        self.device = device_of(model)
+
+    def _size(self, pool: Candidates) -> int:
+        return self.graph.num_nodes if isinstance(pool, slice) else len(pool)
+
+    def _logits(self, source: Tensor, rel: int, pool: Candidates) -> Iterator[Tensor]:
+        """Yields the logits of each source's query over the pool, a batch of sources at a time."""
+        if self._size(pool) == self.graph.num_nodes:
+            pool = slice(None)  # The same entities, without gathering them.
+        sizes = work_sizes(self.device)
+        step = max(_MIN_BATCH, min(sizes.queries, sizes.scores // self._size(pool)))
+        for batch in source.to(self.device).split(step):
+            query = self.model.encode(batch, torch.full_like(batch, rel))
+            yield block_scores(self.model, query, pool) * self.logit_scale
+
+    def _inverse(self, rel: int) -> int:
+        return (rel + self.graph.num_relations) % (2 * self.graph.num_relations)
+
+    def log_normalisers(self, source: Tensor, rel: int, pool: Candidates) -> Tensor:
+        """Returns what to subtract from each query's logits, to make them log-probabilities."""
+        return torch.cat([logits.logsumexp(1) for logits in self._logits(source, rel, pool)])
+
+    def log_priors(self, rel: int, pool: Candidates) -> Tensor:
+        """Returns the log-probability of each of the pool as an answer to the relation."""
+        source = training_answers(self.graph, self._inverse(rel)).unique()
+        limit = max(_MIN_PRIOR_QUERIES, PRIOR_SCORES // self._size(pool))
+        source = source[scramble(source).argsort()[:limit]]
+        if not len(source):  # Nothing is known of this relation.
+            return torch.zeros(self._size(pool), device=self.device).log_softmax(0)
+        total = torch.tensor(-torch.inf, device=self.device)
+        for logits in self._logits(source, rel, pool):
+            total = torch.logaddexp(total, logits.log_softmax(1).logsumexp(0))
+        return total.log_softmax(0)
+
+    def of_answers(self, triples: Triples, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns each answer's log-probability given its query, and its log-prior."""
+        source, rel, answer = triples
+        normaliser, prior = torch.empty_like(scores), torch.empty_like(scores)
+        for relation in rel.unique().tolist():
+            rows = rel == relation
+            sources, slot = source[rows].unique(return_inverse=True)
+            normaliser[rows] = self.log_normalisers(sources, relation, slice(None)).to(scores)[slot]
+            prior[rows] = self.log_priors(relation, slice(None)).to(scores)[answer[rows]]
+        refuse_nan(normaliser + prior)
+        return scores * self.logit_scale - normaliser, prior
+
+    def top_pairs(
+        self, rel: int, heads: Tensor, tails: Tensor, k: int, known: KnownAnswers | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the scores, heads and tails of a relation's best pairs among sorted entities.
+
+        A pair scores the mean of log p(head) p(tail | head) and log p(tail) p(head | tail).
+        """
+        if len(heads) * len(tails) > MAX_PAIRS:
+            raise ValueError(f"That is over the limit of {MAX_PAIRS:,} pairs. Give `candidates`.")
+        heads, tails = heads.to(self.device), tails.to(self.device)
+        head_blocks, tail_blocks = (
+            self._side(heads, rel, tails),
+            self._side(tails, self._inverse(rel), heads),
+        )
+
+        best = None
+        for head, head_query, head_term in head_blocks:
+            rels = torch.full_like(head, rel, device="cpu")
+            known_entries = known.entries(head.cpu(), rels) if known else None
+            for tail, tail_query, tail_term in tail_blocks:
+                forward = block_scores(self.model, head_query, tail)
+                backward = block_scores(self.model, tail_query, head)
+                scores = (forward + backward.T).mul_(self.logit_scale)
+                scores.add_(head_term[:, None]).add_(tail_term).div_(2)
+                if known_entries:
+                    strike_out(scores, tail, *known_entries)
+                values, cell = top_of_list(scores.reshape(1, -1), k)
+                pairs = head[cell // len(tail)] * self.graph.num_nodes + tail[cell % len(tail)]
+                best = merge_tops(best, (values, pairs), k)
+        assert best
+        values, pairs = best[0][0].cpu(), best[1][0].cpu()
+        return values, pairs // self.graph.num_nodes, pairs % self.graph.num_nodes
+
+    def _side(
+        self, own: Tensor, rel: int, other: Tensor
+    ) -> list[tuple[Tensor, IndexQuery, Tensor]]:
+        """Returns blocks of one end's entities, with their queries and their terms of the score."""
+        terms = self.log_priors(self._inverse(rel), own) - self.log_normalisers(own, rel, other)
+        return [
+            (block, self.model.encode(block, torch.full_like(block, rel)), block_terms)
+            for block, block_terms in zip(own.split(_PAIR_BLOCK), terms.split(_PAIR_BLOCK))
+        ]

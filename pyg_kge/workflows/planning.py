@@ -1,0 +1,91 @@
+"""From what the user gave, to a plan and a model that is ready to train."""
+
+from typing import Any
+
+import torch
+from torch_geometric.nn.kge import KGEModel
+
+from ..data import KnowledgeGraph
+from ..data.provenance import adjacencies, check_compatible, provenance_of
+from ..data.triples import sorted_unique
+from ..nn.adapters import declarations
+from ..recipes import Recipe, memory
+from ..recipes.checking import check_names
+from ..recipes.registry import ModelSpec, recipe_for
+from ..recipes.settings import SETTING_TYPES, Plan
+from ..runs import Run
+from . import growing
+from .job import Job
+
+
+def _starting_values(
+    job: Job,
+    recipe: Recipe,
+    graph: KnowledgeGraph,
+    preset: str | None,
+    given: dict[str, Any],
+    old: Run | None,
+) -> tuple[dict[str, Any], str]:
+    """A grown run keeps the earlier one's model, and its settings too unless a preset is named."""
+    if old is None:
+        return recipe.values(graph, preset or "default", job.device, given), preset or "default"
+    if recipe.name != old.plan.model:
+        raise ValueError(f"The run to start from holds {old.plan.model}, not {recipe.name}.")
+    # What to hide depends on the graph, and is decided anew.
+    kept = {
+        name: value for name, value in old.plan.arguments.items() if not name.startswith("hide_")
+    }
+    if preset is None:
+        return old.plan.settings.flat() | kept | given, old.plan.preset
+    return recipe.values(graph, preset, job.device, kept | given), preset
+
+
+def _prepare_instance(model: KGEModel, graph: KnowledgeGraph) -> KnowledgeGraph:
+    """Returns the graph to train on: one that holds out nothing that the weights have seen."""
+    check_compatible(model, graph)
+    if provenance := provenance_of(model):
+        seen = KnowledgeGraph.from_triples(
+            graph.entities, graph.relations, {"train": provenance.triples}
+        )
+        seen.retired = provenance.retired
+        graph = growing.resplit(graph, seen)
+    for adjacency in adjacencies(model):
+        if not torch.equal(sorted_unique(graph.keys(adjacency.triples())), graph.key_set("train")):
+            raise ValueError(
+                "The model's edges are not this graph's training triples. Build it on graph.train."
+            )
+        adjacency.decide(graph)
+    return graph
+
+
+def prepare(
+    job: Job,
+    spec: ModelSpec,
+    graph: KnowledgeGraph,
+    preset: str | None,
+    given: dict[str, Any],
+    old: Run | None = None,
+) -> tuple[KGEModel, KnowledgeGraph, Plan]:
+    """Returns the model, the graph to train it on, and the plan. Nothing is written yet."""
+    recipe = recipe_for(spec)
+    check_names(given, SETTING_TYPES if isinstance(spec, KGEModel) else recipe.names())
+    if old is not None:
+        growing.check_is_whole_graph(graph, old.graph)
+        graph = growing.resplit(graph, old.graph)
+    values, preset = _starting_values(job, recipe, graph, preset, given, old)
+
+    if isinstance(spec, KGEModel):
+        model, graph = spec, _prepare_instance(spec, graph)
+        plan = recipe.plan_for_instance(values, declarations(model).arguments(), preset, graph)
+        memory.check_fits(recipe, plan, graph, job.device)
+    else:
+        plan = recipe.plan(values, preset, graph)
+        model = job.build(recipe, plan, graph)
+        for adjacency in adjacencies(model):
+            plan.arguments |= {
+                name: x for name, x in adjacency.hiding.items() if name in recipe.names()
+            }
+    plan.grown = old is not None or provenance_of(model) is not None
+    if old is not None:
+        growing.transfer(old.model, old.graph, model, graph)
+    return model, graph, plan

@@ -1,0 +1,84 @@
+"""Continues a run that was paused, interrupted or killed."""
+
+from typing import Any
+
+from torch_geometric.nn.kge import KGEModel
+
+from ..data import KnowledgeGraph
+from ..data.provenance import adjacencies
+from ..recipes.checking import as_json
+from ..recipes.registry import BLEND, RECIPES, ModelSpec, recipe_for
+from ..recipes.settings import Plan
+from ..runs import Run
+from ..runs.rebuilding import differing_arguments, rebuild
+from ..runs.storage import SavedRun
+from ..runs.writer import RunWriter
+from . import growing
+from .job import Job
+
+
+def _saved_values(plan: Plan) -> list[dict[str, Any]]:
+    """A blend's settings are its parts'. Until they are trained, it has only those it was given."""
+    if plan.parts:
+        return [values for part in plan.parts for values in _saved_values(part)]
+    if plan.model == BLEND:
+        return [{"seed": plan.settings.seed} | plan.arguments]
+    defaults = RECIPES[plan.model].default_arguments() if plan.model in RECIPES else {}
+    return [defaults | plan.flat()]
+
+
+def check_same_request(
+    plan: Plan, spec: ModelSpec | None, preset: str | None, settings: dict[str, Any]
+) -> None:
+    """Whatever the user gives again must be what the run was given."""
+
+    def check(name: str, value: Any, saved: Any) -> None:
+        if value != saved:
+            raise ValueError(
+                f"Cannot resume with {name}={value}: the run has {saved}. "
+                "To train on with other settings, use `start_from`."
+            )
+
+    if spec is not None:
+        check("model", spec if isinstance(spec, str) else recipe_for(spec).name, plan.model)
+    if preset is not None:
+        check("preset", preset, plan.preset)
+    for saved in _saved_values(plan):
+        for name, value in as_json(settings).items():
+            check(name, value, saved.get(name))
+    if isinstance(spec, KGEModel) and (differences := differing_arguments(spec, plan)):
+        raise ValueError(f"Cannot resume with {'; '.join(differences)}.")
+
+
+def check_same_graph(graph: KnowledgeGraph, saved: KnowledgeGraph, plan: Plan) -> None:
+    if plan.grown:  # Growing moved some of its held-out triples into training.
+        graph = growing.resplit(graph, saved)
+    if graph != saved:
+        raise ValueError(
+            "Cannot resume: the run was trained on another graph or split. "
+            "To grow it, use `start_from` with a new `out`."
+        )
+
+
+def resume_training(
+    job: Job,
+    saved: SavedRun,
+    plan: Plan,
+    graph: KnowledgeGraph,
+    spec: ModelSpec | None,
+    writer: RunWriter | None,
+) -> Run:
+    checkpoint = saved.read_checkpoint()
+    if isinstance(spec, KGEModel):
+        model = spec
+        for adjacency in adjacencies(model):
+            adjacency.decide(graph)
+    else:
+        model = rebuild(plan, graph, checkpoint.model, spec if isinstance(spec, type) else None)
+    trainer = job.trainer(model, graph, plan)
+    trainer.restore(checkpoint)
+    del checkpoint  # A large model has no room for it too.
+    if writer:
+        trainer.recorder = saved
+        saved.write_history(trainer.progress.history)
+    return job.complete(trainer, plan, writer)
