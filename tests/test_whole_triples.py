@@ -41,8 +41,8 @@ def test_a_pair_scores_the_mean_of_its_two_joint_probabilities(drugs):
             for r in (rel, rel + drugs.num_relations)
         )
     head, rels, tail = drugs.triples("train")
-    head_prior = head_given_tail[tail[rels == rel].unique()].mean(0)
-    tail_prior = tail_given_head[head[rels == rel].unique()].mean(0)
+    head_prior = head_given_tail[tail[rels == rel]].mean(0)
+    tail_prior = tail_given_head[head[rels == rel]].mean(0)
     joint = (head_prior[:, None] * tail_given_head) * (tail_prior[:, None] * head_given_tail).T
     found = run.predict(relation="treats", k=20, include_known=True)
     wanted = joint.log().flatten().topk(20).values / 2

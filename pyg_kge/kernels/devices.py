@@ -2,6 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,6 +74,16 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stops glibc from returning a step's tensors to the system, only to fault them in again.
+
+    It keeps freed blocks up to the largest size that it has seen freed, so it is shown a large one.
+    That block is never touched, and costs nothing with another allocator.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 def autocast(device: torch.device, bfloat16: bool) -> AbstractContextManager:

@@ -13,7 +13,7 @@ from torch_geometric.nn.kge import KGEModel
 from ..data import KnowledgeGraph
 from ..data.provenance import adjacencies
 from ..data.triples import check_range, with_inverses
-from ..kernels.devices import is_host, work_sizes
+from ..kernels.devices import is_host, keep_freed_memory, work_sizes
 from ..kernels.indexing import Candidates, as_indices
 from ..kernels.product import linear
 from ..kernels.ranks import place_in_list
@@ -167,6 +167,7 @@ class Scorer(KGEModel, Generic[Q]):
         self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, **kwargs: Any
     ) -> TripletLoader:
         """Returns batches of triples, as PyG's does."""
+        keep_freed_memory()  # Training is about to begin, in `fit` or in a user's own loop.
         return TripletLoader(head_index, rel_type, tail_index, **kwargs)
 
     def loss(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 A model is only asked which tail fits a head, so it will offer a tail for any head, however absurd.
 Judging a triple also takes each end's prior: how likely the model finds that entity as an answer
-to the relation at all, averaged over the relation's training queries.
+to the relation at all, averaged over the relation's training triples.
 """
 
 from collections.abc import Iterator
@@ -44,13 +44,15 @@ class Plausibility:
     def _size(self, pool: Candidates) -> int:
         return self.graph.num_nodes if isinstance(pool, slice) else len(pool)
 
+    def _batch_size(self, pool: Candidates) -> int:
+        sizes = work_sizes(self.device)
+        return max(_MIN_BATCH, min(sizes.queries, sizes.scores // self._size(pool)))
+
     def _logits(self, source: Tensor, rel: int, pool: Candidates) -> Iterator[Tensor]:
         """Yields the logits of each source's query over the pool, a batch of sources at a time."""
         if self._size(pool) == self.graph.num_nodes:
             pool = slice(None)  # The same entities, without gathering them.
-        sizes = work_sizes(self.device)
-        step = max(_MIN_BATCH, min(sizes.queries, sizes.scores // self._size(pool)))
-        for batch in source.to(self.device).split(step):
+        for batch in source.to(self.device).split(self._batch_size(pool)):
             query = self.model.encode(batch, torch.full_like(batch, rel))
             yield block_scores(self.model, query, pool) * self.logit_scale
 
@@ -63,14 +65,17 @@ class Plausibility:
 
     def log_priors(self, rel: int, pool: Candidates) -> Tensor:
         """Returns the log-probability of each of the pool as an answer to the relation."""
-        source = training_answers(self.graph, self._inverse(rel)).unique()
+        source, uses = training_answers(self.graph, self._inverse(rel)).unique(return_counts=True)
         limit = max(_MIN_PRIOR_QUERIES, PRIOR_SCORES // self._size(pool))
-        source = source[scramble(source).argsort()[:limit]]
+        sample = scramble(source).argsort()[:limit]
+        source, log_uses = source[sample], uses[sample].log().to(self.device)
         if not len(source):  # Nothing is known of this relation.
             return torch.zeros(self._size(pool), device=self.device).log_softmax(0)
         total = torch.tensor(-torch.inf, device=self.device)
-        for logits in self._logits(source, rel, pool):
-            total = torch.logaddexp(total, logits.log_softmax(1).logsumexp(0))
+        weights = log_uses.split(self._batch_size(pool))
+        for logits, weight in zip(self._logits(source, rel, pool), weights):
+            weighted = logits.log_softmax(1).add_(weight[:, None])
+            total = torch.logaddexp(total, weighted.logsumexp(0))
         return total.log_softmax(0)
 
     def of_answers(self, triples: Triples, scores: Tensor) -> tuple[Tensor, Tensor]:
