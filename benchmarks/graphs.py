@@ -35,9 +35,9 @@ def genes():
         raise SystemExit(f"{GENE_DATABASE} is missing. docs/accuracy.md says how to fetch it.")
     query = " UNION ALL ".join(
         f"SELECT 'gene:' || gene_id AS head, '{table}' AS relation, "
- f"'{column}:' || {column} AS tail "
+        f"'{column}:' || {column} AS tail "
         f"FROM {table} JOIN genes USING (_id) WHERE {column} IS NOT NULL "
- f"{_PAPERS if table == 'pubmed' else ''}"
+        f"{_PAPERS if table == 'pubmed' else ''}"
         for table, column in GENE_TABLES.items()
     )
     with closing(sqlite3.connect(GENE_DATABASE)) as database:

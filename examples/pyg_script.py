@@ -7,7 +7,9 @@ from pyg_kge import CoPE, datasets, evaluate
 graph = datasets.load("example")
 train, test = graph.train, graph.test
 model = CoPE(graph.num_nodes, graph.num_relations, hidden_channels=50)
-loader = model.loader(train.edge_index[0], train.edge_type, train.edge_index[1], batch_size=128, shuffle=True)
+loader = model.loader(
+    train.edge_index[0], train.edge_type, train.edge_index[1], batch_size=128, shuffle=True
+)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 
 for _ in range(50):

@@ -34,7 +34,9 @@ def example():
 
 @pytest.fixture(scope="session")
 def cope_run(example, tmp_path_factory):
-    return fit("cope", example, out=tmp_path_factory.mktemp("cope"), epochs=30, hidden_channels=32, lr=0.02)
+    return fit(
+        "cope", example, out=tmp_path_factory.mktemp("cope"), epochs=30, hidden_channels=32, lr=0.02
+    )
 
 
 @pytest.fixture(scope="session")

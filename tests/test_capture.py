@@ -20,7 +20,10 @@ EXTENDED_RIQ = {"loop_bias": True, "shortcut": True, "normalize": True, "hop_siz
 MODELS = {
     **{name: (name, {}) for name in NAMES if name != "paths"},
     **{f"cope-{variant}": ("cope", {"variant": variant}) for variant in "ACM"},
-    "cope-extended": ("cope", {"gates": True, "loop_bias": True, "learn_curvature": True, "dropout": 0.1}),
+    "cope-extended": (
+        "cope",
+        {"gates": True, "loop_bias": True, "learn_curvature": True, "dropout": 0.1},
+    ),
     "riq-kgc-extended": ("riq-kgc", EXTENDED_RIQ),
     "riq-kgc-alone": ("riq-kgc", {"ablation": "w/o-allN"}),
     "pyg-complex": ("pyg-complex", {}),
@@ -123,7 +126,9 @@ def eager_run(monkeypatch, *arguments, **options):
 @pytest.mark.parametrize("case", MODELS)
 def test_a_replayed_run_equals_an_eager_one(case, recordings, example, tmp_path, monkeypatch):
     name, arguments = MODELS[case]
-    settings = {"epochs": 2, "batch_size": 256, "clip": 0.5, "test": False} | small(name) | arguments
+    settings = (
+        {"epochs": 2, "batch_size": 256, "clip": 0.5, "test": False} | small(name) | arguments
+    )
     if name == "riq-kgc":
         settings |= {"fine_tune_epochs": 1, "source_noise": [0.3, 0.1, 0.1], "recovery_weight": 0.5}
     eager = eager_run(monkeypatch, name, example, **settings)
@@ -132,7 +137,9 @@ def test_a_replayed_run_equals_an_eager_one(case, recordings, example, tmp_path,
     # Four full batches an epoch. Pausing and each fine-tuning stage begin a new recording.
     assert recordings == [1, 7] + ([4, 4] if name == "riq-kgc" else [])
     assert_close(replayed.model.state_dict(), eager.model.state_dict())
-    assert [line["loss"] for line in replayed.history] == pytest.approx([line["loss"] for line in eager.history])
+    assert [line["loss"] for line in replayed.history] == pytest.approx(
+        [line["loss"] for line in eager.history]
+    )
 
 
 def test_other_models_run_eagerly(recordings, example):

@@ -1,4 +1,3 @@
-
 import pandas as pd
 import pytest
 from conftest import INPUTS, python
@@ -10,20 +9,30 @@ SMALL = ["--epochs", "2", "--set", "hidden_channels=8"]
 
 def test_help_imports_nothing_heavy():
     result = python("-X", "importtime", "-m", "pyg_kge", "--help")
-    assert "predict" in result.stdout and not any(name in result.stderr for name in ("torch", "pandas", "numpy"))
+    assert "predict" in result.stdout and not any(
+        name in result.stderr for name in ("torch", "pandas", "numpy")
+    )
 
 
 def test_training_prints_metrics_and_predictions_and_picks_a_free_folder(command):
-    assert all(text in command("train", *SMALL) for text in ("synthetic", "hits@10", "Some predictions"))
-    assert command("train", *SMALL, "--json")["test"] == command("evaluate", "runs/example-cope", "--json")
+    assert all(
+        text in command("train", *SMALL) for text in ("synthetic", "hits@10", "Some predictions")
+    )
+    assert command("train", *SMALL, "--json")["test"] == command(
+        "evaluate", "runs/example-cope", "--json"
+    )
     assert "runs/example-cope-4" in command("train", "--resume")
 
 
 def test_json_is_alone_on_standard_output(command, cope_run):
-    found = command("predict", cope_run.path, "--tail", "Hue", "--relation", "lives_in", "-k", 3, "--json")
+    found = command(
+        "predict", cope_run.path, "--tail", "Hue", "--relation", "lives_in", "-k", 3, "--json"
+    )
     assert [list(row) for row in found] == [["head", "relation", "tail", "score"]] * 3
     assert command("inspect", INPUTS / "padded.tsv", "--json")["triples"] == 6
-    assert not command("evaluate", cope_run.path, "--split", "valid", "--raw", "--json")["protocol"]["filtered"]
+    assert not command("evaluate", cope_run.path, "--split", "valid", "--raw", "--json")[
+        "protocol"
+    ]["filtered"]
     assert command("classify", cope_run.path, "--json")["accuracy"] > 0.85
 
 
@@ -39,11 +48,30 @@ def test_labels_stay_text_in_terminals_and_spreadsheets(command, tmp_path):
 def test_settings_reach_the_run(command, tmp_path):
     (tmp_path / "s.json").write_text('{"model": "coee", "lr": 0.5, "epochs": 9}')
     pairs = [
-        part for pair in ("activation=none", "gates=true", "negatives=null", "dropout=.25") for part in ("--set", pair)
+        part
+        for pair in ("activation=none", "gates=true", "negatives=null", "dropout=.25")
+        for part in ("--set", pair)
     ]
-    command("train", INPUTS / "unknown-header.csv", "--header", "--settings", "s.json", *SMALL, *pairs, "--out", "run")
+    command(
+        "train",
+        INPUTS / "unknown-header.csv",
+        "--header",
+        "--settings",
+        "s.json",
+        *SMALL,
+        *pairs,
+        "--out",
+        "run",
+    )
     run = load("run")
-    wanted = {"lr": 0.5, "epochs": 2, "activation": "none", "gates": True, "negatives": None, "dropout": 0.25}
+    wanted = {
+        "lr": 0.5,
+        "epochs": 2,
+        "activation": "none",
+        "gates": True,
+        "negatives": None,
+        "dropout": 0.25,
+    }
     assert run.plan.model == "coee" and wanted.items() <= run.settings.items()
 
 
@@ -67,9 +95,15 @@ def test_settings_reach_the_run(command, tmp_path):
         (["predict", "RUN", "--head", "Hoe", "--relation", "knows"], "Did you mean 'Hue'"),
         (["predict", "RUN", "--head", "Hue", "--relation", "knows", "-k", "0"], "at least 1"),
         (["predict", "RUN", "--queries", INPUTS / "clean.tsv"], "Query 1 must leave"),
-        (["predict", "RUN", "--triples", INPUTS / "clean.tsv", "--candidates", "seen"], "does not apply"),
+        (
+            ["predict", "RUN", "--triples", INPUTS / "clean.tsv", "--candidates", "seen"],
+            "does not apply",
+        ),
         (["classify", "RUN", "--out", "judged.csv"], "Give triples"),
-        (["classify", "RUN", INPUTS / "clean.tsv", "--false-test", INPUTS / "clean.tsv"], "Give triples"),
+        (
+            ["classify", "RUN", INPUTS / "clean.tsv", "--false-test", INPUTS / "clean.tsv"],
+            "Give triples",
+        ),
         (["tune", "--model", "blend"], "Tune its parts"),
         (["tune", "--set", "lr=fast"], "lr must be a number"),
         (["tune", "--set", "hidden_channels=wide"], "whole number"),

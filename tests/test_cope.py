@@ -20,7 +20,11 @@ def spread_model(variant, norm=1.0, **options):
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             if name.endswith("emb.weight"):
-                parameter.mul_(norm * (0.5 + torch.rand(len(parameter), 1) / 2) / parameter.norm(dim=1, keepdim=True))
+                parameter.mul_(
+                    norm
+                    * (0.5 + torch.rand(len(parameter), 1) / 2)
+                    / parameter.norm(dim=1, keepdim=True)
+                )
             elif "bias" in name:
                 parameter.normal_(std=0.1)
     return model
@@ -33,7 +37,10 @@ def reference(model, *triples):
 def assert_matches_literal(model, head, rel, candidates, tolerance):
     literal = copy.deepcopy(model).double()
     tails = torch.arange(N) if isinstance(candidates, slice) else candidates
-    ours, theirs = model.score(model.encode(head, rel), candidates), reference(literal, head[:, None], rel[:, None], tails)
+    ours, theirs = (
+        model.score(model.encode(head, rel), candidates),
+        reference(literal, head[:, None], rel[:, None], tails),
+    )
     assert ((ours - theirs).abs() / (1 + theirs.abs())).max() < tolerance
     weights = torch.randn(ours.shape)
     (ours * weights).sum().backward()
@@ -45,20 +52,28 @@ def assert_matches_literal(model, head, rel, candidates, tolerance):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("shape", [None, (7,), (9, 2), (9, 6)], ids=["all", "shared", "few own", "many own"])
+@pytest.mark.parametrize(
+    "shape", [None, (7,), (9, 2), (9, 6)], ids=["all", "shared", "few own", "many own"]
+)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-8)])
 @pytest.mark.parametrize("norm", [0.05, 1.0, 3.0])
 def test_scores_and_gradients_equal_the_literal_model(variant, shape, dtype, tolerance, norm):
     candidates = slice(None) if shape is None else torch.randint(N, shape)
     model = spread_model(variant, norm).to(dtype)
-    assert_matches_literal(model, torch.randint(N, (9,)), torch.randint(2 * R, (9,)), candidates, tolerance)
+    assert_matches_literal(
+        model, torch.randint(N, (9,)), torch.randint(2 * R, (9,)), candidates, tolerance
+    )
 
 
 @pytest.mark.parametrize("variant", VARIANTS[:4])
-@pytest.mark.parametrize("options", [{"curvature": 0.3}, {"curvature": 2.0, "learn_curvature": True}, {"sparse": True}])
+@pytest.mark.parametrize(
+    "options", [{"curvature": 0.3}, {"curvature": 2.0, "learn_curvature": True}, {"sparse": True}]
+)
 def test_options_equal_the_literal_model(variant, options):
     model = spread_model(variant, **options)
-    assert_matches_literal(model, torch.randint(N, (9,)), torch.randint(2 * R, (9,)), torch.randint(N, (9, 6)), 1e-4)
+    assert_matches_literal(
+        model, torch.randint(N, (9,)), torch.randint(2 * R, (9,)), torch.randint(N, (9, 6)), 1e-4
+    )
 
 
 @pytest.mark.parametrize("norm", [2.0, 3.0, 4.0, 5.0])
@@ -76,7 +91,9 @@ def test_close_pairs_near_the_boundary_keep_their_digits(norm, candidates):
     with torch.no_grad():  # A GPU finds the imprecise pairs another way here.
         tails = head if isinstance(candidates, slice) else candidates
         wanted = reference(copy.deepcopy(model).double(), head[:, None], rel[:, None], tails)
-        assert_close(model.score(model.encode(head, rel), candidates), wanted.float(), rtol=1e-3, atol=1e-3)
+        assert_close(
+            model.score(model.encode(head, rel), candidates), wanted.float(), rtol=1e-3, atol=1e-3
+        )
 
 
 @pytest.mark.parametrize("variant", VARIANTS[:4])
@@ -123,7 +140,9 @@ def test_the_ball_agrees_with_geoopt(k):
 def test_the_hyperboloid_agrees_with_the_ball():
     u, v = torch.randn(2, 50, 6).double() / 2
     x, y = poincare.exp0(u), poincare.exp0(v)
-    (stretch_u, m_u), (stretch_v, m_v) = (hyperboloid.lift(hyperboloid.squared_norm(w)) for w in (u, v))
+    (stretch_u, m_u), (stretch_v, m_v) = (
+        hyperboloid.lift(hyperboloid.squared_norm(w)) for w in (u, v)
+    )
     moved = hyperboloid.unlift(*hyperboloid.boost(u * stretch_u, m_u, v * stretch_v, m_v))
     assert_close(moved, poincare.log0(poincare.mobius_add(x, y)))
     assert_close(hyperboloid.unlift(*hyperboloid.lift_halves(u)), poincare.log0(x.view(50, 2, 3)))

@@ -14,7 +14,7 @@ CONTENT = (INPUTS / "clean.tsv").read_bytes()
 
 @pytest.fixture
 def server(monkeypatch):
-    """Serves the dataset "toy" on loopback. Set its ``body``, promised ``length`` and ``statuses``."""
+    """Serves "toy" on loopback. Set its ``body``, promised ``length`` and ``statuses``."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -27,8 +27,15 @@ def server(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as http:
         http.body, http.length, http.requests = CONTENT, None, 0
         http.statuses = []
-        digests = {f"{split}.txt": hashlib.sha256(CONTENT).hexdigest() for split in ("train", "valid", "test")}
-        source = {"url": f"http://127.0.0.1:{http.server_port}", "sha256": digests, "train_triples": 6}
+        digests = {
+            f"{split}.txt": hashlib.sha256(CONTENT).hexdigest()
+            for split in ("train", "valid", "test")
+        }
+        source = {
+            "url": f"http://127.0.0.1:{http.server_port}",
+            "sha256": digests,
+            "train_triples": 6,
+        }
         monkeypatch.setattr(datasets, "SOURCES", {"toy": source})
         monkeypatch.setattr(datasets, "NAMES", ("toy",))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -43,11 +50,14 @@ def test_a_download_is_cached_and_the_cache_is_only_read(server, tmp_path, monke
     monkeypatch.setenv("PYG_KGE_DATA", str(tmp_path))
     dataset = datasets.KGDataset(None, "toy", "val")
     assert dataset[0].edge_index.shape == (2, 6) and "aspirin" in dataset.graph.entities
-    assert server.requests == 3 and before == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    assert server.requests == 3 and before == {
+        path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")
+    }
 
 
 @pytest.mark.parametrize(
-    ("body", "length"), [(CONTENT[:50], len(CONTENT)), (CONTENT[:50], None), (CONTENT.upper(), None)]
+    ("body", "length"),
+    [(CONTENT[:50], len(CONTENT)), (CONTENT[:50], None), (CONTENT.upper(), None)],
 )
 def test_a_bad_download_leaves_nothing_behind(server, tmp_path, body, length):
     server.body, server.length = body, length
@@ -77,7 +87,10 @@ def test_offline_the_error_says_which_file_goes_where(server, tmp_path):
     server.server_close()
     with pytest.raises(OSError) as error:
         datasets.load("toy", tmp_path)
-    assert f"{server.server_port}/train.txt and put it at {tmp_path / 'toy' / 'raw' / 'train.txt'}" in str(error.value)
+    assert (
+        f"{server.server_port}/train.txt and put it at {tmp_path / 'toy' / 'raw' / 'train.txt'}"
+        in str(error.value)
+    )
 
 
 @pytest.mark.parametrize("status", [429, 503])

@@ -26,22 +26,38 @@ def gradients(run, world, size):
     trainer = Trainer(run.model.train(), run.graph, run.plan, world)
     run.model.zero_grad()
     trainer.backward([index[:size] for index in run.graph.triples("train")])
-    return {name: p.grad.to_dense() for name, p in run.model.named_parameters() if p.grad is not None}
+    return {
+        name: p.grad.to_dense() for name, p in run.model.named_parameters() if p.grad is not None
+    }
 
 
 def check_every_model(rank, folder):
     dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
     graph, world = datasets.load("example"), World(rank, 2)
-    cases = [(name, {}) for name in NAMES] + [("cope", {"sparse": True}), ("complex", {"sparse": True, "negatives": 8})]
+    cases = [(name, {}) for name in NAMES] + [
+        ("cope", {"sparse": True}),
+        ("complex", {"sparse": True, "negatives": 8}),
+    ]
     for number, (name, settings) in enumerate(cases):
-        quiet = QUIET if name == "riq-kgc" else {"dropout": 0} if name.startswith("co") and name != "complex" else {}
+        quiet = (
+            QUIET
+            if name == "riq-kgc"
+            else {"dropout": 0}
+            if name.startswith("co") and name != "complex"
+            else {}
+        )
         options = {"epochs": 1, "precision": "float32", **small(name), **quiet, **settings}
         run = fit(name, graph, out=folder / str(number), **options)
-        assert run.metrics["world_size"] == 2 and run.metrics["test"] == evaluate(run.model, graph).to_dict()
+        assert (
+            run.metrics["world_size"] == 2
+            and run.metrics["test"] == evaluate(run.model, graph).to_dict()
+        )
         shared = evaluate(run.model, graph, batch_size=7, distributed=True)
         assert torch.equal(shared.ranks, evaluate(run.model, graph, batch_size=7).ranks)
         for size in (1, 33) if "negatives" not in settings else ():
-            assert_close(gradients(run, world, size), gradients(run, World(), size), rtol=1e-3, atol=1e-5)
+            assert_close(
+                gradients(run, world, size), gradients(run, World(), size), rtol=1e-3, atol=1e-5
+            )
     fit("cope", graph, out=folder / "straight", **LONG)
     for overwrite in (False, True):
         blended = fit("blend", graph, out=folder / "blend", epochs=1, overwrite=overwrite)
@@ -54,8 +70,23 @@ def check_every_model(rank, folder):
 
 
 def torchrun(*arguments):
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
-    command += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1", "--monitor-interval", "1"]
+    command = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        "2",
+        "--rdzv-backend",
+        "c10d",
+    ]
+    command += [
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+        "--monitor-interval",
+        "1",
+    ]
     command += ["-m", "pyg_kge", "train", *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
@@ -66,13 +97,20 @@ def test_two_processes_match_one_and_survive_a_kill(tmp_path, monkeypatch):
 
     out, deadline = tmp_path / "killed", time.monotonic() + 120
     job = torchrun("--out", out, "--epochs", 40, "--set", "hidden_channels=8")
-    while not (out / "history.jsonl").exists() or (out / "history.jsonl").read_text().count("\n") < 5:
+    while (
+        not (out / "history.jsonl").exists() or (out / "history.jsonl").read_text().count("\n") < 5
+    ):
         assert job.poll() is None and time.monotonic() < deadline
         time.sleep(0.005)
-    second = next(child for child in psutil.Process(job.pid).children() if child.environ().get("RANK") == "1")
+    second = next(
+        child for child in psutil.Process(job.pid).children() if child.environ().get("RANK") == "1"
+    )
     os.kill(second.pid, signal.SIGKILL)
     output = job.communicate(timeout=60)[0]
-    assert job.returncode and "Another process of this job has stopped. Continue with --resume." in output
+    assert (
+        job.returncode
+        and "Another process of this job has stopped. Continue with --resume." in output
+    )
     assert not (out / "metrics.json").exists()
 
     output = (job := torchrun("--out", out, "--resume")).communicate(timeout=120)[0]
@@ -80,4 +118,6 @@ def test_two_processes_match_one_and_survive_a_kill(tmp_path, monkeypatch):
     run = load(out)
     assert same_weights(run.model, load(tmp_path / "straight").model)
     metrics = json.loads((out / "metrics.json").read_text())
-    assert metrics["world_size"] == 2 and metrics["test"] == evaluate(run.model, run.graph).to_dict()
+    assert (
+        metrics["world_size"] == 2 and metrics["test"] == evaluate(run.model, run.graph).to_dict()
+    )

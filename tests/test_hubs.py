@@ -36,9 +36,14 @@ def test_memory_does_not_grow_as_queries_times_degree():
 
 def test_a_query_from_a_hub_takes_steps_for_its_candidates_only():
     """With a step for each edge, the limit of 2^19 would stop it before the last ones."""
-    model = star(800_000, max_length=1, rules=torch.tensor([0, 50]))  # Relation 1 implies relation 0.
+    model = star(
+        800_000, max_length=1, rules=torch.tensor([0, 50])
+    )  # Relation 1 implies relation 0.
     model.weight.data[0] = 1
-    query, tails = model.encode(torch.tensor([0]), torch.tensor([0])), torch.tensor([1, 3, 799_998, 799_999])
+    query, tails = (
+        model.encode(torch.tensor([0]), torch.tensor([0])),
+        torch.tensor([1, 3, 799_998, 799_999]),
+    )
     assert model.score(query, tails).tolist() == [[1, 0, 0, 1]]
 
 

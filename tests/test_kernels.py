@@ -18,9 +18,14 @@ from pyg_kge.nn import DistMult, Objective
 
 
 @pytest.mark.usefixtures("either_branch")
-@pytest.mark.parametrize(("rows", "columns", "width"), [(1, 50, 8), (40, 50, 8), (5, 3, 30), (64, 1027, 4)])
+@pytest.mark.parametrize(
+    ("rows", "columns", "width"), [(1, 50, 8), (40, 50, 8), (5, 3, 30), (64, 1027, 4)]
+)
 def test_the_product_and_its_gradients(rows, columns, width):
-    inputs = [torch.randn(shape, requires_grad=True) for shape in ((rows, width), (columns, width), (columns,))]
+    inputs = [
+        torch.randn(shape, requires_grad=True)
+        for shape in ((rows, width), (columns, width), (columns,))
+    ]
     ours, theirs = (torch.autograd.grad(f(*inputs).sin().sum(), inputs) for f in (linear, F.linear))
     assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
     assert_close(linear(*inputs[:2]), F.linear(*inputs[:2]))
@@ -85,7 +90,9 @@ def test_a_list_is_a_stable_sort(k, levels):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_dropout_keeps_the_mean_and_draws_independently(dtype):
-    first, second = (dropout(torch.ones(400, 500, dtype=dtype), 0.3, True).float() for _ in range(2))
+    first, second = (
+        dropout(torch.ones(400, 500, dtype=dtype), 0.3, True).float() for _ in range(2)
+    )
     assert first.mean() == pytest.approx(1, abs=0.01)
     for both in ((first == 0) & (second == 0), (first[:, 1:] == 0) & (first[:, :-1] == 0)):
         assert both.float().mean() == pytest.approx(0.09, abs=0.005)
@@ -113,19 +120,35 @@ def test_the_softmax_loss_equals_torchs(smoothing, scale):
     model, index = DistMult(30, 2, 8), torch.arange(10)
     model.node_emb.weight.data.mul_(scale)
     query = model.encode(index, index % 4)
-    ours = Objective(label_smoothing=smoothing).by_query(partial(model.score, query), index + 5, 30).mean()
+    ours = (
+        Objective(label_smoothing=smoothing)
+        .by_query(partial(model.score, query), index + 5, 30)
+        .mean()
+    )
     theirs = F.cross_entropy(model.score(query), index + 5, label_smoothing=smoothing)
     assert_close(ours, theirs)
-    assert_close(*(torch.autograd.grad(loss, model.node_emb.weight, retain_graph=True) for loss in (ours, theirs)), rtol=1e-4, atol=1e-4)
+    assert_close(
+        *(
+            torch.autograd.grad(loss, model.node_emb.weight, retain_graph=True)
+            for loss in (ours, theirs)
+        ),
+        rtol=1e-4,
+        atol=1e-4,
+    )
 
 
 def test_sampled_softmax_learns_the_true_distribution():
     share = torch.tensor([0.6, 0.25, 0.1, 0.05])
     model, zeros = DistMult(4, 1, 4), torch.zeros(64, dtype=torch.long)
-    objective, optimizer = Objective(negatives=8, target_frequency=share), torch.optim.Adam(model.parameters(), 0.01)
+    objective, optimizer = (
+        Objective(negatives=8, target_frequency=share),
+        torch.optim.Adam(model.parameters(), 0.01),
+    )
     for _ in range(500):
         optimizer.zero_grad()
-        objective.by_query(partial(model.score, model.encode(zeros, zeros)), share.multinomial(64, True), 4).mean().backward()
+        objective.by_query(
+            partial(model.score, model.encode(zeros, zeros)), share.multinomial(64, True), 4
+        ).mean().backward()
         optimizer.step()
     assert_close(model.score(model.encode(zeros, zeros))[0].softmax(0), share, atol=0.05, rtol=0)
 

@@ -1,4 +1,4 @@
-"""A training query's context holds only what would be there had its triple never been in the graph."""
+"""A training query's context holds only what would be there without its triple."""
 
 import os
 import random
@@ -15,8 +15,12 @@ from pyg_kge.data.triples import with_inverses
 
 R = 3
 pytestmark = pytest.mark.usefixtures("either_branch")
-needs_sparse = pytest.mark.skipif(not (find_spec("torch_sparse") or os.environ.get("CI")), reason="no torch-sparse")
-both_samplers = pytest.mark.parametrize("sampler", ["powers", pytest.param("neighbor_loader", marks=needs_sparse)])
+needs_sparse = pytest.mark.skipif(
+    not (find_spec("torch_sparse") or os.environ.get("CI")), reason="no torch-sparse"
+)
+both_samplers = pytest.mark.parametrize(
+    "sampler", ["powers", pytest.param("neighbor_loader", marks=needs_sparse)]
+)
 both_directions = pytest.mark.parametrize("query", [(0, 0, 1), (1, R, 0)], ids=["tail", "head"])
 
 
@@ -26,7 +30,9 @@ def edges(triples):
 
 
 def riq(triples, sampler, nodes=12, **options):
-    options = TINY_RIQ | {"num_neighbors": 8, "hop_sizes": [30, 60, 90], "sampler": sampler} | options
+    options = (
+        TINY_RIQ | {"num_neighbors": 8, "hop_sizes": [30, 60, 90], "sampler": sampler} | options
+    )
     return RiQKGC(nodes, R, 16, *edges(triples), **options).eval()
 
 
@@ -35,14 +41,24 @@ def context(model, query, training=True):
     source, rel, target = torch.tensor(query)[:, None]
     tables, target = model.neighborhoods, target if training else None
     edge, live = tables.first_hop(source, rel, target, model.num_neighbors)
-    first = list(zip(tables.adjacency.rel[edge[live]].tolist(), tables.adjacency.neighbor[edge[live]].tolist()))
+    first = list(
+        zip(
+            tables.adjacency.rel[edge[live]].tolist(),
+            tables.adjacency.neighbor[edge[live]].tolist(),
+        )
+    )
     hops = zip(*(x[0].split(tables.hop_sizes) for x in tables.far_hops(source, rel, target)))
     return first, *(set(entity[live].tolist()) for entity, live in hops)
 
 
 def random_triples(seed, nodes, count):
     chance = random.Random(seed)
-    return sorted({(chance.randrange(nodes), chance.randrange(R), chance.randrange(nodes)) for _ in range(count)})
+    return sorted(
+        {
+            (chance.randrange(nodes), chance.randrange(R), chance.randrange(nodes))
+            for _ in range(count)
+        }
+    )
 
 
 def directions(triple):
@@ -52,7 +68,9 @@ def directions(triple):
 @both_samplers
 @both_directions
 def test_nothing_beyond_a_bridge_is_seen(sampler, query):
-    model = riq([(0, 0, 1), (0, 1, 2), (2, 1, 4), (4, 1, 6), (1, 1, 3), (3, 1, 5), (5, 1, 7)], sampler)
+    model = riq(
+        [(0, 0, 1), (0, 1, 2), (2, 1, 4), (4, 1, 6), (1, 1, 3), (3, 1, 5), (5, 1, 7)], sampler
+    )
     beyond = list(range(query[2], 8, 2))
     first, *hops = context(model, query)
     assert all(hops) and not ({entity for _, entity in first}.union(*hops) & set(beyond))
@@ -86,7 +104,10 @@ def test_a_full_list_shows_no_hole(sampler, hide_pairs):
     for tail in range(1, 12):
         rest = [t for t in triples if t != (0, 0, tail) and not (hide_pairs and tail in t[::2])]
         first = context(model, (0, 0, tail))[0]
-        assert len(first) == 4 and first == context(riq(rest, "powers", num_neighbors=4), (0, 0, tail), False)[0]
+        assert (
+            len(first) == 4
+            and first == context(riq(rest, "powers", num_neighbors=4), (0, 0, tail), False)[0]
+        )
 
 
 @both_samplers
@@ -97,11 +118,17 @@ def test_the_context_is_that_of_the_graph_without_the_triple(sampler, hide_pairs
     triples = []
     for triple in random_triples(seed, 8, 16) + [(0, 0, 1), (1, 1, 0)]:
         pairs = {frozenset(t[::2]) for t in [*triples, triple] if t[0] != t[2]}
-        if triple not in triples and all(sum(end in pair for pair in pairs) <= 3 for end in triple[::2]):
+        if triple not in triples and all(
+            sum(end in pair for pair in pairs) <= 3 for end in triple[::2]
+        ):
             triples.append(triple)
     model = riq(triples, sampler, hide_pairs=hide_pairs)
     for triple in triples:
-        rest = [t for t in triples if t != triple and not (hide_pairs and set(t[::2]) == set(triple[::2]))]
+        rest = [
+            t
+            for t in triples
+            if t != triple and not (hide_pairs and set(t[::2]) == set(triple[::2]))
+        ]
         without = riq(rest, "powers")
         for query in directions(triple):
             assert context(model, query) == context(without, query, training=False)
@@ -117,7 +144,11 @@ def test_paths_score_as_in_the_graph_without_the_triple(hide_pairs, max_fan_out)
     # Hiding a pair's other edges is about paths: they still count towards popularity.
     model.prior.data.normal_(std=float(not hide_pairs))
     for triple in triples:
-        rest = [t for t in triples if t != triple and not (hide_pairs and set(t[::2]) == set(triple[::2]))]
+        rest = [
+            t
+            for t in triples
+            if t != triple and not (hide_pairs and set(t[::2]) == set(triple[::2]))
+        ]
         without = Paths(8, R, *edges(rest), rules=model.rules, **options)
         without.weight, without.prior = model.weight, model.prior
         for source, rel, target in torch.tensor(directions(triple))[..., None]:
@@ -151,7 +182,7 @@ def test_a_twin_is_hidden_with_its_triple(seed):
 
 
 def test_a_training_step_gives_no_gradient_beyond_a_bridge():
-    """In training mode, so that a GPU's branch has unused slots and may not fill them from there."""
+    """In training mode, where a GPU's branch has unused slots that must stay unseen."""
     triples = [(0, 0, 1), (0, 1, 2), (2, 1, 4), (1, 1, 3), (3, 1, 5)]
     model = riq(triples, "powers", source_noise=[0.5, 0, 0]).train()
     for query, beyond in (((0, 0, 1), [1, 3, 5]), ((1, R, 0), [0, 2, 4])):
@@ -175,7 +206,10 @@ def test_a_query_scores_the_same_alone_and_in_any_batch(sampler):
 @both_samplers
 def test_padding_changes_nothing(sampler):
     triples = [(0, 0, 1), (1, 1, 2), (2, 0, 3), (3, 2, 0)]
-    narrow, wide = riq(triples, sampler, num_neighbors=2, hop_sizes=[4, 4, 4]), riq(triples, sampler)
+    narrow, wide = (
+        riq(triples, sampler, num_neighbors=2, hop_sizes=[4, 4, 4]),
+        riq(triples, sampler),
+    )
     wide.load_state_dict(dict(narrow.named_parameters()), strict=False)
     head = torch.arange(6)
     assert_close(narrow.encode(head, head).vector, wide.encode(head, head).vector)
@@ -184,7 +218,10 @@ def test_padding_changes_nothing(sampler):
 @pytest.mark.parametrize("name", ["riq-kgc", "paths"])
 def test_held_out_triples_do_not_reach_the_model(name):
     triples = random_triples(2, 12, 60)
-    graphs = [make_graph(12, R, train=triples[:40], valid=held, test=held) for held in (triples[40:50], triples[50:])]
+    graphs = [
+        make_graph(12, R, train=triples[:40], valid=held, test=held)
+        for held in (triples[40:50], triples[50:])
+    ]
     options = TINY_RIQ | {"hidden_channels": 16} if name == "riq-kgc" else {}
     first, second = (fit(name, graph, epochs=1, **options).model.state_dict() for graph in graphs)
     assert_close(first, second, rtol=0, atol=0)
@@ -193,7 +230,10 @@ def test_held_out_triples_do_not_reach_the_model(name):
 @pytest.mark.parametrize("cls", [Paths, RiQKGC])
 def test_a_model_built_on_held_out_edges_is_refused(cls):
     triples = random_triples(2, 12, 60)
-    graph, (edge_index, edge_type) = make_graph(12, R, train=triples[:40], test=triples[40:]), edges(triples)
+    graph, (edge_index, edge_type) = (
+        make_graph(12, R, train=triples[:40], test=triples[40:]),
+        edges(triples),
+    )
     model = cls(12, R, edge_index=edge_index, edge_type=edge_type)
     for use in (evaluate, fit):
         with pytest.raises(ValueError, match="held-out triples"):
@@ -204,7 +244,9 @@ def test_a_model_built_on_held_out_edges_is_refused(cls):
 def test_fit_hides_pairs_only_where_validation_lacks_them(valid_is_doubled):
     # Too few pairs share both relations for those to be twins.
     train = [(2 * i, rel, 2 * i + 1) for i in range(20) for rel in (0, 1) if rel or i % 3]
-    graph = make_graph(41, R, train=train, valid=[(2 * i, 2, 2 * i + 2 - valid_is_doubled) for i in range(20)])
+    graph = make_graph(
+        41, R, train=train, valid=[(2 * i, 2, 2 * i + 2 - valid_is_doubled) for i in range(20)]
+    )
     assert choose_hiding(graph)["hide_pairs"] != valid_is_doubled
     for model in ("paths", Paths(41, R, *edges(train))):
         assert bool(fit(model, graph, epochs=1).model.adjacency.hide_pairs) != valid_is_doubled

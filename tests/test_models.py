@@ -16,21 +16,33 @@ from pyg_kge.nn.inference import inference
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 BUILDERS = {
     "cope": lambda n, r, edges: nn.CoPE(n, r, 16),
-    "cope-extended": lambda n, r, edges: nn.CoPE(n, r, 16, gates=True, loop_bias=True, learn_curvature=True),
+    "cope-extended": lambda n, r, edges: nn.CoPE(
+        n, r, 16, gates=True, loop_bias=True, learn_curvature=True
+    ),
     "cope-a": lambda n, r, edges: nn.CoPE(n, r, 16, "A"),
     "cope-c": lambda n, r, edges: nn.CoPE(n, r, 16, "C"),
     "cope-m": lambda n, r, edges: nn.CoPE(n, r, 16, "M"),
     "coee": lambda n, r, edges: nn.CoEE(n, r, 16, loop_bias=True),
     "riq-kgc": lambda n, r, edges: nn.RiQKGC(n, r, 16, *edges, **TINY_RIQ),
-    "riq-kgc-extended": lambda n, r, edges: nn.RiQKGC(n, r, 16, *edges, loop_bias=True, shortcut=True, **TINY_RIQ),
+    "riq-kgc-extended": lambda n, r, edges: nn.RiQKGC(
+        n, r, 16, *edges, loop_bias=True, shortcut=True, **TINY_RIQ
+    ),
     "transe": lambda n, r, edges: nn.TransE(n, r, 18),
     "distmult": lambda n, r, edges: nn.DistMult(n, r, 16),
     "complex": lambda n, r, edges: nn.ComplEx(n, r, 16),
     "rotate": lambda n, r, edges: nn.RotatE(n, r, 16),
     "paths": lambda n, r, edges: nn.Paths(n, r, *edges),
-    "blend": lambda n, r, edges: nn.Blend(n, r, [nn.CoPE(n, r, 8), kge.ComplEx(n, r, 8), nn.Paths(n, r, *edges)]),
+    "blend": lambda n, r, edges: nn.Blend(
+        n, r, [nn.CoPE(n, r, 8), kge.ComplEx(n, r, 8), nn.Paths(n, r, *edges)]
+    ),
 }
-STOCK = [(kge.TransE, {}), (kge.TransE, {"p_norm": 2}), (kge.DistMult, {}), (kge.ComplEx, {}), (kge.RotatE, {})]
+STOCK = [
+    (kge.TransE, {}),
+    (kge.TransE, {"p_norm": 2}),
+    (kge.DistMult, {}),
+    (kge.ComplEx, {}),
+    (kge.RotatE, {}),
+]
 
 
 @pytest.fixture(params=BUILDERS)
@@ -46,14 +58,23 @@ def model(request, example):
 @pytest.mark.usefixtures("either_branch")
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_way_of_scoring_agrees(model, example, device):
-    head, rel = torch.randint(example.num_nodes, (6,)), torch.randint(2 * example.num_relations, (6,))
+    head, rel = (
+        torch.randint(example.num_nodes, (6,)),
+        torch.randint(2 * example.num_relations, (6,)),
+    )
     own, shared = torch.randint(example.num_nodes, (6, 5)), torch.randint(example.num_nodes, (9,))
     pointwise = model.eval()(head[:, None], rel[:, None], torch.arange(example.num_nodes))
     model.to(device)
 
     def check():
         query = model.encode(head.to(device), rel.to(device))
-        cases = [slice(None), slice(10, 30), shared.to(device), own.to(device), own[:, :1].to(device)]
+        cases = [
+            slice(None),
+            slice(10, 30),
+            shared.to(device),
+            own.to(device),
+            own[:, :1].to(device),
+        ]
         wanted = [
             pointwise,
             pointwise[:, 10:30],
@@ -61,7 +82,9 @@ def test_every_way_of_scoring_agrees(model, example, device):
             pointwise.gather(1, own),
             pointwise.gather(1, own[:, :1]),
         ]
-        assert_close([model.score(query, case).cpu() for case in cases], wanted, rtol=1e-4, atol=1e-4)
+        assert_close(
+            [model.score(query, case).cpu() for case in cases], wanted, rtol=1e-4, atol=1e-4
+        )
 
     check()
     with inference(model):
@@ -88,7 +111,9 @@ def test_an_unmodified_pyg_script_learns(model, example, device):
 def test_test_equals_pygs_own(model, example):
     triples = [index[:12] for index in example.triples("test")]
     ours = model.test(*triples, batch_size=100, k=30, log=False)
-    assert ours == pytest.approx(kge.KGEModel.test(model.eval(), *triples, batch_size=100, k=30, log=False))
+    assert ours == pytest.approx(
+        kge.KGEModel.test(model.eval(), *triples, batch_size=100, k=30, log=False)
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["kernels", "torch"])
@@ -127,10 +152,14 @@ def test_a_saved_run_gives_the_same_answers_on_a_cpu(name, device, example, tmp_
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("settings", [{"negatives": 32, "precision": "bfloat16"}, {"loss": "bce", "negatives": 4}])
+@pytest.mark.parametrize(
+    "settings", [{"negatives": 32, "precision": "bfloat16"}, {"loss": "bce", "negatives": 4}]
+)
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_model_takes_every_objective(name, settings, device, example):
-    history = fit(name, example, epochs=3, test=False, device=device, **small(name), **settings).history
+    history = fit(
+        name, example, epochs=3, test=False, device=device, **small(name), **settings
+    ).history
     assert history[-1]["loss"] < history[0]["loss"]
 
 
@@ -141,9 +170,16 @@ def test_pygs_models_rank_as_their_own_forward_scores(cls, options, example):
     head, rel = torch.arange(20), torch.arange(20)
     assert not isinstance(fast, ForwardAdapter)
     with inference(fast):
-        assert_close(fast.score(fast.encode(head, rel)), general.score(general.encode(head, rel)), rtol=1e-4, atol=1e-5)
+        assert_close(
+            fast.score(fast.encode(head, rel)),
+            general.score(general.encode(head, rel)),
+            rtol=1e-4,
+            atol=1e-5,
+        )
         by_relation = fast.score_relations(*fast.entity_embeddings()[:40].split(20))
-        assert_close(by_relation, fast(head[:, None], rel, head[:, None] + 20), rtol=1e-4, atol=1e-5)
+        assert_close(
+            by_relation, fast(head[:, None], rel, head[:, None] + 20), rtol=1e-4, atol=1e-5
+        )
 
 
 @pytest.mark.parametrize("base", [kge.DistMult, nn.CoPE])
@@ -152,7 +188,9 @@ def test_a_subclass_with_its_own_forward_is_scored_by_it(base, example):
         def forward(self, head_index, rel_type, tail_index):
             return -super().forward(head_index, rel_type, tail_index)
 
-    plain, reversed_ = (cls(example.num_nodes, example.num_relations, 8) for cls in (base, Reversed))
+    plain, reversed_ = (
+        cls(example.num_nodes, example.num_relations, 8) for cls in (base, Reversed)
+    )
     reversed_.load_state_dict(plain.state_dict())
     ranks = [evaluate(one, example, filtered=False).ranks for one in (plain, reversed_)]
     assert (sum(ranks) - (example.num_nodes + 1)).abs().mean() < 0.05
@@ -161,10 +199,15 @@ def test_a_subclass_with_its_own_forward_is_scored_by_it(base, example):
     assert run.metrics["valid"]["mrr"] > 2 * before
 
 
-@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"drop_last": True}, {"sampler": [5, 3, 9]}])
+@pytest.mark.parametrize(
+    "options", [{}, {"shuffle": True}, {"drop_last": True}, {"sampler": [5, 3, 9]}]
+)
 def test_the_loader_yields_what_pygs_does(options):
     triples = datasets.load("example").triples("valid")
-    loaders = (make(*triples, batch_size=50, **options) for make in (nn.CoPE(300, 10, 4).loader, KGTripletLoader))
+    loaders = (
+        make(*triples, batch_size=50, **options)
+        for make in (nn.CoPE(300, 10, 4).loader, KGTripletLoader)
+    )
     ours, theirs = ([torch.stack(batch, 1) for batch in loader] for loader in loaders)
     assert list(map(len, ours)) == list(map(len, theirs))
     assert sorted(torch.cat(ours).tolist()) == sorted(torch.cat(theirs).tolist())

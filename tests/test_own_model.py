@@ -25,7 +25,9 @@ def mure(monkeypatch):
 
 def with_a_new_first_entity(graph):
     frame = graph.frame(graph.triples())
-    new = pd.DataFrame([("Aaron", "admires", name) for name in graph.entities[:30]], columns=frame.columns)
+    new = pd.DataFrame(
+        [("Aaron", "admires", name) for name in graph.entities[:30]], columns=frame.columns
+    )
     return KnowledgeGraph.read(pd.concat([frame, new]))
 
 
@@ -43,7 +45,9 @@ def test_the_example_model_gains_every_workflow(mure, example, tmp_path):
     assert grown.score(triple)["score"][0] == pytest.approx(run.score(triple)["score"][0], abs=1e-4)
 
     run.export(tmp_path / "e.npz")
-    assert_close(torch.from_numpy(np.load(tmp_path / "e.npz")["embeddings"]), run.model.node_emb.weight)
+    assert_close(
+        torch.from_numpy(np.load(tmp_path / "e.npz")["embeddings"]), run.model.node_emb.weight
+    )
     run.report(tmp_path / "page.html")
     assert "mure on example" in (tmp_path / "page.html").read_text("utf-8")
 
@@ -80,7 +84,10 @@ class Undeclared(kge.KGEModel):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda **options: Mine(254, 10, 8, **options), "activation='tanh' where the run has 'relu'"),
+        (
+            lambda **options: Mine(254, 10, 8, **options),
+            "activation='tanh' where the run has 'relu'",
+        ),
         (lambda **options: Undeclared(254, 10, **options), "other scores"),
     ],
 )

@@ -19,7 +19,12 @@ CLEAN = set(map(tuple, ROWS))
 
 
 def text(separator=",", end="\n", before=(), after=(), row=lambda i, cells: cells):
-    return end.join([*before, *(separator.join(row(i, cells)) for i, cells in enumerate(ROWS)), *after]) + end
+    return (
+        end.join(
+            [*before, *(separator.join(row(i, cells)) for i, cells in enumerate(ROWS)), *after]
+        )
+        + end
+    )
 
 
 @pytest.fixture
@@ -50,20 +55,33 @@ def test_the_sample_files_give_one_graph(name, note):
 
 def test_ntriples(saved):
     graph = read(INPUTS / "facts.nt")
-    assert facts(graph) == {tuple(f"http://example.org/v1.0/{cell}" for cell in row) for row in ROWS}
+    assert facts(graph) == {
+        tuple(f"http://example.org/v1.0/{cell}" for cell in row) for row in ROWS
+    }
     assert "skipped 1 literal" in graph.notes[0]
-    assert facts(read(saved("_:b1 <p> <Z\\u00FCrich>. # note\n", "a.txt"))) == {("_:b1", "p", "Zürich")}
+    assert facts(read(saved("_:b1 <p> <Z\\u00FCrich>. # note\n", "a.txt"))) == {
+        ("_:b1", "p", "Zürich")
+    }
 
 
 def test_labels_stay_exact_through_training_and_loading(tmp_path):
-    typed = {tuple(line.split("\t")) for line in (INPUTS / "labels.tsv").read_text("utf-8").splitlines()}
+    typed = {
+        tuple(line.split("\t")) for line in (INPUTS / "labels.tsv").read_text("utf-8").splitlines()
+    }
     graph = read(INPUTS / "labels.tsv")
-    assert (graph.num_nodes, graph.num_relations, graph.valid.num_edges, graph.test.num_edges) == (16, 2, 0, 0)
+    assert (graph.num_nodes, graph.num_relations, graph.valid.num_edges, graph.test.num_edges) == (
+        16,
+        2,
+        0,
+        0,
+    )
     fit("cope", graph, out=tmp_path, epochs=2)
     run = load(tmp_path)
     assert facts(run.graph) == typed and "Nothing could be held out" in run.notes[0]
     assert run.metrics["valid"] is None and run.metrics["test"] is None
-    assert set(run.predict("007", "part_of", k=99, include_known=True)["tail"]) == set(graph.entities)
+    assert set(run.predict("007", "part_of", k=99, include_known=True)["tail"]) == set(
+        graph.entities
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,7 +102,9 @@ def test_options_settle_the_doubtful_samples():
     assert "Ménière" in read(INPUTS / "latin1.tsv", encoding="latin-1").entities
     doubtful = INPUTS / "unknown-header.csv"
     assert [read(doubtful, header=flag).num_relations for flag in (True, False)] == [2, 3]
-    assert ("condition0", "treats", "drug0") in facts(read(doubtful, columns="Condition,effect,drug"))
+    assert ("condition0", "treats", "drug0") in facts(
+        read(doubtful, columns="Condition,effect,drug")
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,7 +119,10 @@ def test_options_settle_the_doubtful_samples():
         text(row=lambda i, cells: ["", *cells]),
         text(row=lambda i, cells: cells[::-1], before=[" OBJECT , predicate , Subject"]),
         text(row=lambda i, cells: [*cells, "PubMed"], before=["subject,predicate,object,source"]),
-        text(before=["sep=,", "My drugs", ",,", "head,relation,tail"], after=[",,", "head,relation,tail"]),
+        text(
+            before=["sep=,", "My drugs", ",,", "head,relation,tail"],
+            after=[",,", "head,relation,tail"],
+        ),
         text("\t", before=["My drugs, 2026", "#head\trelation\ttail"], after=["# the end"]),
         text(" ", before=["# three more words", "# two words"]),
         "\ufeff" + text(),
@@ -120,12 +143,21 @@ def test_other_ways_of_saving_give_the_same_graph(content, saved):
         ("a,b;in;c,d\ne,f;in;g,h\n", "`separator`"),
         (text(before=["source,target,interaction"]), "may be a header"),
         (text(before=["a,treats,b", "head,relation,tail"]), "line 1 looks like a triple"),
-        ('head,relation,tail,note\na,r,b,"one\ntwo, three, four, five"\n', "line 2: a quote is not closed"),
+        (
+            'head,relation,tail,note\na,r,b,"one\ntwo, three, four, five"\n',
+            "line 2: a quote is not closed",
+        ),
         (text(after=['a,treats,"two', 'lines"']), "line 8.*cannot span lines"),
         ("head,relation,tail\n", "no triples"),
-        (text("\t", before=["codeine treats cough"]), "line 1: 'codeine treats cough' is not three cells"),
+        (
+            text("\t", before=["codeine treats cough"]),
+            "line 1: 'codeine treats cough' is not three cells",
+        ),
         ("head,relation,tail,tail\na,r,b,c\n", "two columns called 'tail'"),
-        ("".join(f"e{i},e{i + 1},r{i % 2}\n" for i in range(30)).replace("e0", "e5"), "columns='1,3,2'"),
+        (
+            "".join(f"e{i},e{i + 1},r{i % 2}\n" for i in range(30)).replace("e0", "e5"),
+            "columns='1,3,2'",
+        ),
         (text().encode("utf-16"), "`encoding`"),
         (text().encode("utf-16-le"), "`encoding`"),
     ],
@@ -136,7 +168,10 @@ def test_ambiguous_files_name_the_cause(content, message, saved):
 
 
 def test_a_row_that_begins_with_a_hash_is_a_triple(saved):
-    assert facts(read(saved("#1,likes,#2\n# note\n#2,likes,x\n"))) == {("#1", "likes", "#2"), ("#2", "likes", "x")}
+    assert facts(read(saved("#1,likes,#2\n# note\n#2,likes,x\n"))) == {
+        ("#1", "likes", "#2"),
+        ("#2", "likes", "x"),
+    }
 
 
 @pytest.mark.parametrize("separator", [",", "\t", ";", " "])
@@ -144,22 +179,36 @@ def test_a_row_that_begins_with_a_hash_is_a_triple(saved):
 def test_whatever_a_csv_writer_writes_comes_back(separator, quoting, saved):
     chance = random.Random(0)
     alphabet = "ab\"',;| =é" + "\t" * (separator != " ")  # Among spaces, a tab separates too.
-    labels = ["".join(chance.choices(alphabet, k=chance.randint(1, 6))).strip() or "x" for _ in range(300)]
-    rows = [(chance.choice(labels), chance.choice(labels[:4]), chance.choice(labels)) for _ in range(300)]
+    labels = [
+        "".join(chance.choices(alphabet, k=chance.randint(1, 6))).strip() or "x" for _ in range(300)
+    ]
+    rows = [
+        (chance.choice(labels), chance.choice(labels[:4]), chance.choice(labels))
+        for _ in range(300)
+    ]
     buffer = io.StringIO()
-    csv.writer(buffer, delimiter=separator, quoting=quoting).writerows([("head", "relation", "tail"), *rows])
+    csv.writer(buffer, delimiter=separator, quoting=quoting).writerows(
+        [("head", "relation", "tail"), *rows]
+    )
     assert facts(read(saved(buffer.getvalue()))) == set(rows)
 
 
 @pytest.mark.parametrize("separator", [",", "\t", " "])
 def test_the_vectorised_split_equals_the_plain_one(separator):
     chance = random.Random(0)
-    lines = ["a" * chance.randint(0, 1) + "".join(chance.choices('a"", \t', k=9)) + '"' for _ in range(3000)]
-    assert cells.split_lines(pa.array(lines), separator).to_pylist() == [cells.split_line(x, separator) for x in lines]
+    lines = [
+        "a" * chance.randint(0, 1) + "".join(chance.choices('a"", \t', k=9)) + '"'
+        for _ in range(3000)
+    ]
+    assert cells.split_lines(pa.array(lines), separator).to_pylist() == [
+        cells.split_line(x, separator) for x in lines
+    ]
 
 
 def test_gzip_parquet_and_frames(saved, tmp_path):
-    frame = pd.DataFrame(ROWS, columns=["Source", "Type", "Target"], index=[5, 3, 1, 9, 8, 7]).iloc[:, ::-1]
+    frame = pd.DataFrame(ROWS, columns=["Source", "Type", "Target"], index=[5, 3, 1, 9, 8, 7]).iloc[
+        :, ::-1
+    ]
     frame.to_parquet(tmp_path / "a.parquet")
     packed = gzip.compress(text().encode())
     for source in (
@@ -182,7 +231,10 @@ def test_a_folders_files_are_judged_together(saved, tmp_path):
     saved("COX1,inhibits,naproxen\n", "dev.csv")
     saved("gout,prevents,colchicine\n", "test.csv")
     graph = read(tmp_path)
-    assert facts(graph, "valid", "test") == {("naproxen", "inhibits", "COX1"), ("colchicine", "prevents", "gout")}
+    assert facts(graph, "valid", "test") == {
+        ("naproxen", "inhibits", "COX1"),
+        ("colchicine", "prevents", "gout"),
+    }
     for name in ("train.csv", "dev.csv", "test.csv"):
         saved(text(before=["drug,effect,condition"]), name)
     with pytest.raises(ValueError, match="may be a header"):
@@ -207,29 +259,50 @@ def test_a_split_is_a_partition_that_covers_and_ignores_row_order(example, seed)
     graph = read(frame, seed=seed, holdout=(0.3, 0.2))
     assert graph == read(frame.sample(frac=1, random_state=1), seed=seed, holdout=(0.3, 0.2))
     assert graph != read(frame, seed=seed + 1, holdout=(0.3, 0.2))
-    assert facts(graph) == facts(example) and (graph.train.num_edges, graph.valid.num_edges) == (685, 411)
+    assert facts(graph) == facts(example) and (graph.train.num_edges, graph.valid.num_edges) == (
+        685,
+        411,
+    )
     assert len(graph.train.edge_index.unique()) == 254 and len(graph.train.edge_type.unique()) == 10
 
 
 def test_too_few_triples_give_the_split_that_is_possible():
-    star = [("hub", "r", f"leaf{i}") for i in range(30)] + [("leaf0", "r", "leaf1"), ("leaf2", "r", "leaf3")]
+    star = [("hub", "r", f"leaf{i}") for i in range(30)] + [
+        ("leaf0", "r", "leaf1"),
+        ("leaf2", "r", "leaf3"),
+    ]
     graph = read(pd.DataFrame(star))
-    assert 1 <= graph.valid.num_edges + graph.test.num_edges <= 4 and "of the 6 triples asked for" in graph.notes[0]
+    assert (
+        1 <= graph.valid.num_edges + graph.test.num_edges <= 4
+        and "of the 6 triples asked for" in graph.notes[0]
+    )
 
 
 def test_another_process_makes_the_same_split_and_model(tmp_path, example):
-    script = "import sys, pyg_kge as k; k.fit('cope', k.datasets.load('example'), epochs=2, out=sys.argv[1])"
+    script = "import sys, pyg_kge as k; "
+    script += "k.fit('cope', k.datasets.load('example'), epochs=2, out=sys.argv[1])"
     assert python("-c", script, tmp_path).returncode == 0
     theirs, ours = load(tmp_path), fit("cope", example, epochs=2)
-    assert theirs.graph == example and torch.equal(theirs.model.node_emb.weight, ours.model.node_emb.weight)
+    assert theirs.graph == example and torch.equal(
+        theirs.model.node_emb.weight, ours.model.node_emb.weight
+    )
 
 
 def test_masked_data_keeps_test_edges_out_of_training():
     part = torch.tensor([0, 0, 0, 1, 2, 2])
     masks = {"train_mask": part == 0, "val_mask": part == 1, "test_mask": part == 2}
-    data = Data(edge_index=torch.stack([torch.arange(6), torch.arange(1, 7)]), edge_type=part * 0, num_nodes=9, **masks)
+    data = Data(
+        edge_index=torch.stack([torch.arange(6), torch.arange(1, 7)]),
+        edge_type=part * 0,
+        num_nodes=9,
+        **masks,
+    )
     for graph in (KnowledgeGraph.from_pyg(data), KnowledgeGraph.from_pyg(data, data, data)):
-        assert [graph.triples(split)[0].tolist() for split in ("train", "valid", "test")] == [[0, 1, 2], [3], [4, 5]]
+        assert [graph.triples(split)[0].tolist() for split in ("train", "valid", "test")] == [
+            [0, 1, 2],
+            [3],
+            [4, 5],
+        ]
         assert graph.num_nodes == 9
 
 
@@ -256,10 +329,17 @@ def test_hetero_data():
 def test_inspect_finds_mirrored_relations():
     pairs = [(f"a{i}", f"b{j}") for i in range(12) for j in range(10)]
     rows = [
-        row for a, b in pairs for row in ((a, "parent", b), (b, "child", a), (a, "near", f"c{b}"), (f"c{b}", "near", a))
+        row
+        for a, b in pairs
+        for row in ((a, "parent", b), (b, "child", a), (a, "near", f"c{b}"), (f"c{b}", "near", a))
     ]
     found = inspect(read(pd.DataFrame([*rows, rows[0], ("a0", "owns", "a1")])))
-    assert (found["entities"], found["relations"], found["triples"], found["duplicates"]) == (32, 4, 481, 1)
+    assert (found["entities"], found["relations"], found["triples"], found["duplicates"]) == (
+        32,
+        4,
+        481,
+        1,
+    )
     assert found["symmetric"] == ["near"]
     assert {(pair["relation"], pair["reverse"]) for pair in found["inverse"]} == {
         ("parent", "child"),

@@ -20,10 +20,26 @@ PRINTED = [
     ("cope", "codex-s", COPE | {"hidden_channels": 200, "lr": 1e-4, "negatives": 50}),
     ("cope", "codex-m", COPE | {"hidden_channels": 400, "lr": 3e-4, "negatives": 50}),
     ("cope", "nations", COPE | {"hidden_channels": 200, "lr": 1e-4, "negatives": 10}),
-    ("riq-kgc", "wn18rr", RIQ | {"num_neighbors": 30, "neighbor_dropout": 0.5, "hop_sizes": [30, 100, 250]}),
-    ("riq-kgc", "fb15k-237", RIQ | {"num_neighbors": 40, "neighbor_dropout": 0.3, "hop_sizes": [50, 150, 500]}),
-    ("riq-kgc", "codex-m", RIQ | {"num_neighbors": 40, "neighbor_dropout": 0.3, "hop_sizes": [50, 150, 500]}),
-    ("riq-kgc", "codex-l", RIQ | {"num_neighbors": 20, "neighbor_dropout": 0.5, "hop_sizes": [30, 100, 250]}),
+    (
+        "riq-kgc",
+        "wn18rr",
+        RIQ | {"num_neighbors": 30, "neighbor_dropout": 0.5, "hop_sizes": [30, 100, 250]},
+    ),
+    (
+        "riq-kgc",
+        "fb15k-237",
+        RIQ | {"num_neighbors": 40, "neighbor_dropout": 0.3, "hop_sizes": [50, 150, 500]},
+    ),
+    (
+        "riq-kgc",
+        "codex-m",
+        RIQ | {"num_neighbors": 40, "neighbor_dropout": 0.3, "hop_sizes": [50, 150, 500]},
+    ),
+    (
+        "riq-kgc",
+        "codex-l",
+        RIQ | {"num_neighbors": 20, "neighbor_dropout": 0.5, "hop_sizes": [30, 100, 250]},
+    ),
 ]
 
 

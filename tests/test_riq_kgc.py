@@ -11,7 +11,6 @@ from pyg_kge.data.triples import select, with_inverses
 from pyg_kge.nn import Objective, packing, quaternion, riq_kgc
 from pyg_kge.nn.inference import inference
 from pyg_kge.nn.riq_weights import ABLATIONS
-from pyg_kge.nn.transformer import Layer
 
 
 def build(graph, width=16, **options):
@@ -25,7 +24,9 @@ def build(graph, width=16, **options):
     [
         *({"ablation": ablation} for ablation in ABLATIONS),
         {"normalize": True, "loop_bias": True, "shortcut": True},
-        {"hop_sizes": [20, 30, 40]},  # A GPU takes these means from a product, and fewer by gathering.
+        {
+            "hop_sizes": [20, 30, 40]
+        },  # A GPU takes these means from a product, and fewer by gathering.
         {"num_neighbors": 70},  # Longer than a tile.
     ],
     ids=str,
@@ -54,17 +55,6 @@ def test_the_packed_model_equals_the_equations(options, example):
             assert_close(model.score(model.encode(head, rel)), wanted, rtol=1e-4, atol=1e-4)
 
 
-def test_the_plain_layer_is_torchs():
-    ours = Layer(16, 4, 32, 0.0)
-    theirs = torch.nn.TransformerEncoderLayer(16, 4, 32, 0.0, "gelu", batch_first=True)
-    theirs.load_state_dict(ours.state_dict(), strict=False)
-    theirs.self_attn.out_proj = ours.out
-    theirs.self_attn.in_proj_weight.data = torch.cat([ours.query.weight, ours.key_value.weight])
-    theirs.self_attn.in_proj_bias.data = torch.cat([ours.query.bias, ours.key_value.bias])
-    x, live = torch.randn(3, 5, 16), torch.arange(5) < torch.tensor([[5], [2], [1]])
-    assert_close(ours.reference(x, live), theirs(x, src_key_padding_mask=~live))
-
-
 def test_overflow_shortens_the_longest_lists_first():
     live = torch.arange(6) < torch.tensor([[6], [1], [0], [5]])
     slots = packing.fill_slots(live, 7)
@@ -85,7 +75,8 @@ def test_the_slots_hold_nearly_every_batch_with_little_to_spare(rate, example):
 def test_hamilton_product():
     one, i, j, k = torch.eye(4)
     assert_close(
-        quaternion.hamilton(torch.stack([i, j, k, i]), torch.stack([j, k, i, i])), torch.stack([k, i, j, -one])
+        quaternion.hamilton(torch.stack([i, j, k, i]), torch.stack([j, k, i, i])),
+        torch.stack([k, i, j, -one]),
     )
     p, q = torch.randn(2, 5, 12)
     assert_close(quaternion.hamilton(p, quaternion.normalize(q)).norm(dim=1), p.norm(dim=1))
@@ -93,8 +84,12 @@ def test_hamilton_product():
 
 def test_pygs_test_encodes_a_query_once_a_chunk(example):
     model, sequences = build(example).eval(), []
-    model.decoder.register_forward_hook(lambda module, inputs, output: sequences.append(len(output)))
-    KGEModel.test(model, *(index[:2] for index in example.triples("test")), batch_size=100, log=False)
+    model.decoder.register_forward_hook(
+        lambda module, inputs, output: sequences.append(len(output))
+    )
+    KGEModel.test(
+        model, *(index[:2] for index in example.triples("test")), batch_size=100, log=False
+    )
     assert sequences == [1] * 6
 
 

@@ -15,7 +15,14 @@ from conftest import DRUGS, ROLES, same_weights
 from pyg_kge import KnowledgeGraph, blend, finalize, fit, load, tune
 
 QUICK = {"hidden_channels": 8, "epochs": 2}
-RUN_FILES = {"run.json", "labels.json", "graph.safetensors", "model.safetensors", "history.jsonl", "metrics.json"}
+RUN_FILES = {
+    "run.json",
+    "labels.json",
+    "graph.safetensors",
+    "model.safetensors",
+    "history.jsonl",
+    "metrics.json",
+}
 
 
 class Killed(BaseException):
@@ -60,9 +67,13 @@ def visible_files(folder):
     return {path.name for path in folder.iterdir()} - {".lock"}
 
 
-@pytest.mark.parametrize("error", [Killed(), OSError(28, "No space left on device")], ids=["kill", "full"])
+@pytest.mark.parametrize(
+    "error", [Killed(), OSError(28, "No space left on device")], ids=["kill", "full"]
+)
 @pytest.mark.parametrize("job", ["train", "train a blend", "blend", "finalize"])
-def test_a_failure_at_any_write_leaves_the_old_run_or_the_new(job, error, parts, drugs, failing_at, tmp_path, monkeypatch):
+def test_a_failure_at_any_write_leaves_the_old_run_or_the_new(
+    job, error, parts, drugs, failing_at, tmp_path, monkeypatch
+):
     monkeypatch.setattr("pyg_kge.training.loop.CHECKPOINT_SPACING", 10**6)
     work = {
         "train": lambda **where: fit("cope", drugs, **QUICK, **where),
@@ -78,7 +89,10 @@ def test_a_failure_at_any_write_leaves_the_old_run_or_the_new(job, error, parts,
             break
         found = load(out)
         survivor = old if found.plan.model == old.plan.model else new
-        assert same_weights(found.model, survivor.model) and found.metrics["test"] == survivor.metrics["test"]
+        assert (
+            same_weights(found.model, survivor.model)
+            and found.metrics["test"] == survivor.metrics["test"]
+        )
         survivors.add(survivor.plan.model)
         resumed = fit(out=out, resume=True)
         assert any(same_weights(resumed.model, one.model) for one in (old, new))
@@ -99,7 +113,11 @@ def test_a_new_run_resumes_after_a_failure_at_any_write(name, drugs, failing_at,
 
 @pytest.mark.parametrize(
     "settings",
-    [["--model", "blend", "--epochs", "0"], ["--set", "relation_prediction=0.5"], ["--set", "lr=3"]],
+    [
+        ["--model", "blend", "--epochs", "0"],
+        ["--set", "relation_prediction=0.5"],
+        ["--set", "lr=3"],
+    ],
     ids=" ".join,
 )
 def test_overwriting_with_settings_that_fail_keeps_the_old_run(settings, parts, command, tmp_path):
@@ -153,7 +171,10 @@ def test_resuming_with_other_settings_or_data_is_refused(parts, drugs, tmp_path)
 
     frame = drugs.frame(drugs.triples())
     more = [frame, pd.DataFrame([("aspirin", "treats", "angina")], columns=ROLES)]
-    graph, growing = KnowledgeGraph.read(frame, seed=1), {"start_from": parts[0], "out": tmp_path / "grown"}
+    graph, growing = (
+        KnowledgeGraph.read(frame, seed=1),
+        {"start_from": parts[0], "out": tmp_path / "grown"},
+    )
     fit(graph=graph, **growing)
     assert fit(graph=graph, resume=True, **growing).metrics
     with pytest.raises(ValueError, match="Cannot resume"):
@@ -187,7 +208,11 @@ def test_files_follow_the_umask(drugs, tmp_path):
 def test_a_kill_while_tensors_are_written_leaves_nothing_stray(drugs, tmp_path, monkeypatch):
     import sys
 
-    module = next(m for name, m in list(sys.modules.items()) if name.startswith("pyg_kge.") and hasattr(m, "save_file"))
+    module = next(
+        m
+        for name, m in list(sys.modules.items())
+        if name.startswith("pyg_kge.") and hasattr(m, "save_file")
+    )
 
     def die(tensors, path, metadata):
         (Path(path).parent / ".tmpAb12Cd").write_text("half")  # Where safetensors writes first.
@@ -210,14 +235,32 @@ def test_divergence_is_an_error_of_one_line(lr, command):
 
 
 def test_words_for_yes_and_no_mean_what_they_say(command):
-    command("train", DRUGS, "--epochs", 1, "--set", "gates=no", "--set", "sparse=no", "--set", "loop_bias=Yes", "--out", "run")
+    command(
+        "train",
+        DRUGS,
+        "--epochs",
+        1,
+        "--set",
+        "gates=no",
+        "--set",
+        "sparse=no",
+        "--set",
+        "loop_bias=Yes",
+        "--out",
+        "run",
+    )
     model = load("run").model
     assert model.gates is None and not model.node_emb.sparse and model.loop_bias is not None
 
 
 @pytest.mark.parametrize(
     ("name", "setting"),
-    [("riq-kgc", "layers=2"), ("riq-kgc", "hop_sizes=[1,2,'x']"), ("cope", "gates=maybe"), ("paths", "max_fan_out=1.5")],
+    [
+        ("riq-kgc", "layers=2"),
+        ("riq-kgc", "hop_sizes=[1,2,'x']"),
+        ("cope", "gates=maybe"),
+        ("paths", "max_fan_out=1.5"),
+    ],
 )
 def test_a_value_of_the_wrong_type_is_named(name, setting, command):
     error = command("train", DRUGS, "--model", name, "--set", setting, code=1)

@@ -36,7 +36,10 @@ def read(rows, **options):
 
 
 def pairs_by_split(graph):
-    return [{frozenset((h, t)) for h, _, t in facts(graph, split)} for split in ("train", "valid", "test")]
+    return [
+        {frozenset((h, t)) for h, _, t in facts(graph, split)}
+        for split in ("train", "valid", "test")
+    ]
 
 
 def assert_no_pair_in_two_splits(graph):
@@ -58,7 +61,11 @@ def test_twins_are_held_out_together(kind, seed):
 @pytest.mark.parametrize("kind", TWINS)
 def test_no_model_beats_chance_where_there_is_nothing_to_learn(kind, name):
     graph = read([row for pair in scrambled_pairs(0) for row in TWINS[kind](*pair)])
-    settings = {"epochs": 3} if name in ("paths", "blend") else {"epochs": 10, "lr": 0.03, **small(name)}
+    settings = (
+        {"epochs": 3} if name in ("paths", "blend") else {"epochs": 10, "lr": 0.03, **small(name)}
+    )
+    if name == "cope":  # Its regularisers would keep it from learning a leak in so few epochs.
+        settings |= {"dropout": 0, "weight_decay": 0, "activation": "none", "hidden_channels": 64}
     chance = sum(1 / rank for rank in range(1, NODES + 1)) / NODES
     assert fit(name, graph, **settings).metrics["test"]["mrr"] < 2.5 * chance
 
@@ -93,9 +100,13 @@ def test_a_partial_overlap_is_evidence_and_is_reported_apart(command, tmp_path):
     metrics = evaluate(fit("paths", graph).model, graph)
     unlinked = metrics.subsets["no_shared_edge"]
     assert train & test and metrics.mrr > 3 * unlinked.mrr
-    assert len(unlinked.ranks) == 2 * sum(frozenset((h, t)) not in train for h, _, t in facts(graph, "test"))
+    assert len(unlinked.ranks) == 2 * sum(
+        frozenset((h, t)) not in train for h, _, t in facts(graph, "test")
+    )
     pd.DataFrame(rows, columns=ROLES).to_csv(tmp_path / "facts.csv", index=False)
-    assert "test, ends share no edge" in command("train", "facts.csv", "--model", "paths", "--epochs", 1)
+    assert "test, ends share no edge" in command(
+        "train", "facts.csv", "--model", "paths", "--epochs", 1
+    )
 
 
 def test_growing_holds_out_no_twin_of_a_trained_fact():
@@ -108,7 +119,10 @@ def test_growing_holds_out_no_twin_of_a_trained_fact():
 
 def test_a_file_without_twins_splits_as_it_always_has(drugs, example):
     # Recorded from release 0.1.1.
-    assert [int(graph.keys(graph.triples("test")).sum()) for graph in (drugs, example)] == [403485, 86167609]
+    assert [int(graph.keys(graph.triples("test")).sum()) for graph in (drugs, example)] == [
+        403485,
+        86167609,
+    ]
 
 
 @pytest.mark.parametrize("masks", ["none", "before", "after"])
@@ -131,7 +145,11 @@ def test_a_datasets_own_splits_are_kept(example):
     """Laid out as ``RelLinkPredDataset`` does."""
     train = example.train
     edge_index = torch.cat([train.edge_index, train.edge_index.flip(0)], 1)
-    data = Data(edge_index=edge_index, edge_type=torch.cat([train.edge_type, train.edge_type + 10]), num_nodes=254)
+    data = Data(
+        edge_index=edge_index,
+        edge_type=torch.cat([train.edge_type, train.edge_type + 10]),
+        num_nodes=254,
+    )
     for split in ("train", "valid", "test"):
         data[f"{split}_edge_index"] = getattr(example, split).edge_index
         data[f"{split}_edge_type"] = getattr(example, split).edge_type
@@ -150,7 +168,9 @@ def test_summed_edge_types_are_refused():
 
 def test_a_candidate_list_leaves_out_the_queries_that_it_cannot_answer(cope_run, example):
     cities = sorted({tail for _, relation, tail in facts(example) if relation == "lives_in"})
-    answerable = sum((head in cities) + (tail in cities) for head, _, tail in facts(example, "test"))
+    answerable = sum(
+        (head in cities) + (tail in cities) for head, _, tail in facts(example, "test")
+    )
     metrics = evaluate(cope_run.model, example, candidates=cities)
     assert len(metrics.ranks) == answerable
     assert metrics.caveats["answer_not_a_candidate"] == 274 - answerable
@@ -161,13 +181,18 @@ def test_a_candidate_list_leaves_out_the_queries_that_it_cannot_answer(cope_run,
 def partly_trained():
     """Entities 8 and 9, and relation 2, occur only in the test split. Relation 1 never does."""
     train = [(i, i % 2, (i + 1) % 8) for i in range(8)]
-    graph = make_graph(10, 3, train=train, valid=[(1, 0, 5)], test=[(0, 0, 4), (8, 0, 1), (9, 2, 3)])
+    graph = make_graph(
+        10, 3, train=train, valid=[(1, 0, 5)], test=[(0, 0, 4), (8, 0, 1), (9, 2, 3)]
+    )
     return fit("distmult", graph, epochs=2, hidden_channels=4)
 
 
 def test_a_relation_that_is_never_tested_is_named(partly_trained):
     assert any("no triple of 'r1'" in note for note in partly_trained.notes)
-    assert any("test split has no triple of 'r1'" in note for note in inspect(partly_trained.graph)["notes"])
+    assert any(
+        "test split has no triple of 'r1'" in note
+        for note in inspect(partly_trained.graph)["notes"]
+    )
 
 
 def test_the_mrr_without_unseen_entities_stands_beside_the_total(partly_trained):
@@ -187,7 +212,11 @@ def test_what_was_never_trained_is_refused_or_marked(partly_trained):
     ):
         with pytest.raises(ValueError, match="no training fact"):
             ask()
-    offered = [run.predict("e0", "r0", k=99), run.predict(relation="r0", k=99), run.nearest("e0", 99)]
+    offered = [
+        run.predict("e0", "r0", k=99),
+        run.predict(relation="r0", k=99),
+        run.nearest("e0", 99),
+    ]
     assert not any(frame.isin(["e8", "e9"]).any(axis=None) for frame in offered)
     triples = [("e0", "r0", "e1"), ("e0", "r0", "e8"), ("e0", "r2", "e1")]
     assert run.score(triples)["untrained"].tolist() == [False, True, True]

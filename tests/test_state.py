@@ -30,7 +30,9 @@ def fresh_answers(run):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_any_order_of_predicting_training_and_loading_gives_a_fresh_models_scores(name, example, tmp_path):
+def test_any_order_of_predicting_training_and_loading_gives_a_fresh_models_scores(
+    name, example, tmp_path
+):
     run = fit(name, example, out=tmp_path, epochs=1, **small(name))
     saved, batch = copy.deepcopy(run.model.state_dict()), example.triples("train")
     optimizer = torch.optim.Adam(run.model.parameters(), lr=0.05, fused=True)
@@ -58,10 +60,15 @@ def test_threads_agree_and_leave_the_model_trainable(name, example):
     run.model.train()
     with ThreadPoolExecutor(8) as pool:
         assert all(found == wanted for found in pool.map(lambda _: answers(run), range(48)))
-    assert all(module.training for module in run.model.modules()) and set(vars(run.model)) == attributes
+    assert (
+        all(module.training for module in run.model.modules())
+        and set(vars(run.model)) == attributes
+    )
     before = {name: p.clone() for name, p in run.model.named_parameters() if "emb" in name}
     fit(run.model, example, epochs=1)
-    assert not any(torch.equal(weight, run.model.get_parameter(name)) for name, weight in before.items())
+    assert not any(
+        torch.equal(weight, run.model.get_parameter(name)) for name, weight in before.items()
+    )
 
 
 def test_everything_works_in_inference_mode(cope_run, example):
@@ -92,18 +99,27 @@ def ask(_):
     return len(run.predict_many([(name, "knows", None) for name in run.graph.entities], k=1))
 print(sum(ThreadPoolExecutor(8).map(ask, range(200))))
 """
-    settings = {"NUMBA_THREADING_LAYER": "workqueue", "NUMBA_NUM_THREADS": "2", "OMP_NUM_THREADS": "2"}
+    settings = {
+        "NUMBA_THREADING_LAYER": "workqueue",
+        "NUMBA_NUM_THREADS": "2",
+        "OMP_NUM_THREADS": "2",
+    }
     result = python("-c", script, cope_run.path, env=os.environ | settings)
     assert result.stdout.strip() == str(200 * 254), result.stderr
 
 
 def test_it_works_with_nowhere_to_cache(tmp_path):
     """A file stands where each cache folder would be made, which stops even root."""
-    package = shutil.copytree(ROOT / "pyg_kge", tmp_path / "pyg_kge", ignore=shutil.ignore_patterns("__pycache__"))
+    package = shutil.copytree(
+        ROOT / "pyg_kge", tmp_path / "pyg_kge", ignore=shutil.ignore_patterns("__pycache__")
+    )
     for folder in [path for path in package.rglob("*") if path.is_dir()]:
         (folder / "__pycache__").touch()
     (home := tmp_path / "home").touch()
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("NUMBA", "XDG"))}
-    script = "import pyg_kge as k; print(k.__file__, k.fit('distmult', k.datasets.load('example'), epochs=1))"
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("NUMBA", "XDG"))
+    }
+    script = "import pyg_kge as k; print(k.__file__); "
+    script += "print(k.fit('distmult', k.datasets.load('example'), epochs=1))"
     result = python("-c", script, cwd=tmp_path, env=environment | {"HOME": str(home)})
     assert str(package) in result.stdout and "Run(distmult" in result.stdout, result.stderr

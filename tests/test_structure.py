@@ -9,7 +9,18 @@ from conftest import ROOT, python
 
 PACKAGE = ROOT / "pyg_kge"
 # Each imports only from those before it.
-LAYERS = ["files", "data", "kernels", "nn", "ranking", "recipes", "training", "runs", "workflows", "cli"]
+LAYERS = [
+    "files",
+    "data",
+    "kernels",
+    "nn",
+    "ranking",
+    "recipes",
+    "training",
+    "runs",
+    "workflows",
+    "cli",
+]
 SOURCES = {
     path.relative_to(PACKAGE).with_suffix("").parts: path.read_text("utf-8")
     for path in PACKAGE.rglob("*.py")
@@ -24,7 +35,12 @@ def imports(module, source):
             named = tuple(node.module.split(".")) if node.module else ()
             parent = module[: -node.level] + named if node.level else named[1:]
             for alias in node.names:
-                options = (*parent, alias.name), (*parent, alias.name, "__init__"), parent, (*parent, "__init__")
+                options = (
+                    (*parent, alias.name),
+                    (*parent, alias.name, "__init__"),
+                    parent,
+                    (*parent, "__init__"),
+                )
                 yield from [option for option in options if option in SOURCES][:1]
 
 
@@ -62,7 +78,9 @@ def test_only_a_model_and_its_recipe_know_it():
     def code(source):
         return re.sub(r'""".*?"""|#[^\n]*', "", source, flags=re.S)
 
-    pattern = r'CoPE|CoEE|RiQ|ComplEx|Paths\b|"(riq-kgc|coee|rotate|transe|distmult)"|node_emb|tail_bias'
+    pattern = (
+        r'CoPE|CoEE|RiQ|ComplEx|Paths\b|"(riq-kgc|coee|rotate|transe|distmult)"|node_emb|tail_bias'
+    )
     knowing = {module[0] for module, source in SOURCES.items() if re.search(pattern, code(source))}
     assert knowing - {"cli"} <= {"nn", "recipes", "kernels"}  # The command's help lists the names.
 
@@ -70,4 +88,7 @@ def test_only_a_model_and_its_recipe_know_it():
 def test_submodules_are_attributes_and_a_failed_import_shows_its_cause():
     assert "Objective" in python("-c", "import pyg_kge; print(pyg_kge.nn.Objective)").stdout
     result = python("-c", "import torch; del torch.jit.script; from pyg_kge import fit")
-    assert "ImportError" in result.stderr.splitlines()[-1] and "'script'" in result.stderr.splitlines()[-1]
+    assert (
+        "ImportError" in result.stderr.splitlines()[-1]
+        and "'script'" in result.stderr.splitlines()[-1]
+    )

@@ -23,7 +23,9 @@ QUICK = {"hidden_channels": 16, "epochs": 4}
 
 class Bilinear(kge.KGEModel):
     def forward(self, head_index, rel_type, tail_index):
-        return (self.node_emb(head_index) * self.rel_emb(rel_type) * self.node_emb(tail_index)).sum(-1)
+        return (self.node_emb(head_index) * self.rel_emb(rel_type) * self.node_emb(tail_index)).sum(
+            -1
+        )
 
     def loss(self, *triples):
         return (1 + self(*self.random_sample(*triples)) - self(*triples)).relu().mean()
@@ -64,7 +66,9 @@ def test_a_run_leaves_its_files_and_keeps_the_best_weights(cope_run):
     }
     run = load(cope_run.path)
     assert [line["epoch"] for line in run.history] == list(range(1, 31))
-    assert run.metrics["valid"]["mrr"] == pytest.approx(max(x["valid"]["mrr"] for x in run.history if x["valid"]))
+    assert run.metrics["valid"]["mrr"] == pytest.approx(
+        max(x["valid"]["mrr"] for x in run.history if x["valid"])
+    )
     assert run.metrics["test"]["mrr"] > 0.4 and run.metrics["world_size"] == 1
     assert any(line.startswith("equation: loop_bias") for line in run.plan.departures)
 
@@ -85,8 +89,13 @@ def test_resuming_is_exact(name, settings, step, example, tmp_path, at_step):
     with pytest.raises(KeyboardInterrupt):
         fit(name, example, out=tmp_path, **settings)
     resumed = fit(out=tmp_path, resume=True)
-    assert same_weights(straight.model, resumed.model) and resumed.metrics["test"] == straight.metrics["test"]
-    assert [x["loss"] for x in load(tmp_path).history] == pytest.approx([x["loss"] for x in straight.history])
+    assert (
+        same_weights(straight.model, resumed.model)
+        and resumed.metrics["test"] == straight.metrics["test"]
+    )
+    assert [x["loss"] for x in load(tmp_path).history] == pytest.approx(
+        [x["loss"] for x in straight.history]
+    )
 
 
 def _train_when_told(pipe, graph, out):
@@ -120,7 +129,8 @@ def test_twenty_kills_change_nothing(example, tmp_path):
             shutil.rmtree(tmp_path)
     pipe.send(False)
     assert same_weights(
-        straight.model, fit("cope", example, out=tmp_path, resume=True, hidden_channels=16, epochs=60).model
+        straight.model,
+        fit("cope", example, out=tmp_path, resume=True, hidden_channels=16, epochs=60).model,
     )
 
 
@@ -148,7 +158,8 @@ def test_a_time_budget_pauses(example, tmp_path):
         with pytest.raises(ValueError, match="Cannot resume"):
             fit(out=tmp_path, resume=True, **wrong)
     assert same_weights(
-        fit("cope", example, **QUICK).model, fit("cope", example, out=tmp_path, resume=True, **QUICK).model
+        fit("cope", example, **QUICK).model,
+        fit("cope", example, out=tmp_path, resume=True, **QUICK).model,
     )
 
 
@@ -156,8 +167,12 @@ def test_divergence_keeps_the_best_weights(example, tmp_path, at_step):
     at_step(20, lambda optimizer: optimizer.parameters[0].grad.fill_(torch.nan))
     fit("cope", example, out=tmp_path, **QUICK)
     run = load(tmp_path)
-    assert run.metrics["status"] == "diverged" and len(run.history) == 2 and "diverged" in run.notes[0]
-    assert run.metrics["valid"]["mrr"] == pytest.approx(max(line["valid"]["mrr"] for line in run.history))
+    assert (
+        run.metrics["status"] == "diverged" and len(run.history) == 2 and "diverged" in run.notes[0]
+    )
+    assert run.metrics["valid"]["mrr"] == pytest.approx(
+        max(line["valid"]["mrr"] for line in run.history)
+    )
     with pytest.raises(FloatingPointError, match="Lower lr"):
         fit("distmult", example, lr=1e30)
 
@@ -186,7 +201,9 @@ def test_nothing_is_overwritten_unasked(example, tmp_path):
     assert load(out).plan.model == "coee" and (out / "notes.txt").exists()
 
 
-@pytest.mark.parametrize("name", ["run.json", "labels.json", "graph.safetensors", "model.safetensors", "metrics.json"])
+@pytest.mark.parametrize(
+    "name", ["run.json", "labels.json", "graph.safetensors", "model.safetensors", "metrics.json"]
+)
 @pytest.mark.parametrize("harm", ["cut", "flip"])
 def test_a_damaged_run_is_named(name, harm, cope_run, tmp_path):
     path = shutil.copytree(cope_run.path, tmp_path / "run") / name
@@ -204,9 +221,16 @@ def test_a_newer_format_is_named(cope_run, tmp_path):
         load(path.parent)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "tests" / "runs").glob("*/*")), ids=lambda path: path.name)
-def test_runs_saved_by_a_release_still_open(path):
+@pytest.mark.parametrize(
+    "path",
+    sorted((ROOT / "tests" / "runs").glob("*/*")),
+    ids=lambda path: f"{path.parent.name}/{path.name}",
+)
+def test_runs_saved_by_a_release_still_open(path, tmp_path):
+    if not (path / "metrics.json").exists():
+        path = fit(out=shutil.copytree(path, tmp_path / "run"), resume=True).path
     run = load(path)
+    assert len(run.history) >= run.settings["epochs"] or run.plan.parts
     assert evaluate(run.model, run.graph).mrr == pytest.approx(run.metrics["test"]["mrr"], abs=1e-3)
 
 
@@ -217,16 +241,24 @@ def test_runs_saved_by_a_release_still_open(path):
         lambda g: kge.TransE(g.num_nodes, g.num_relations, 8, p_norm=2),
         lambda g: kge.ComplEx(g.num_nodes, g.num_relations, 8, sparse=True),
         lambda g: RiQKGC(
-            g.num_nodes, g.num_relations, edge_index=g.train.edge_index, edge_type=g.train.edge_type, **small("riq-kgc")
+            g.num_nodes,
+            g.num_relations,
+            edge_index=g.train.edge_index,
+            edge_type=g.train.edge_type,
+            **small("riq-kgc"),
         ),
     ],
 )
 def test_an_instance_trains_in_place_and_loads_by_itself(build, example, tmp_path):
     model = build(example)
     before = model.node_emb.weight.clone()
-    assert fit(model, example, out=tmp_path, epochs=2).model is model and not torch.equal(before, model.node_emb.weight)
+    assert fit(model, example, out=tmp_path, epochs=2).model is model and not torch.equal(
+        before, model.node_emb.weight
+    )
     again = load(tmp_path).model
-    assert type(again) is type(model) and evaluate(again, example).mrr == evaluate(model, example).mrr
+    assert (
+        type(again) is type(model) and evaluate(again, example).mrr == evaluate(model, example).mrr
+    )
 
 
 def test_a_users_class_needs_an_instance_to_load(example, tmp_path):
@@ -234,7 +266,9 @@ def test_a_users_class_needs_an_instance_to_load(example, tmp_path):
     with pytest.raises(ValueError, match="your own class Bilinear.*model="):
         load(tmp_path)
     assert (
-        load(tmp_path, model=Bilinear(254, 10, 8)).predict("Hue", "located_in").equals(run.predict("Hue", "located_in"))
+        load(tmp_path, model=Bilinear(254, 10, 8))
+        .predict("Hue", "located_in")
+        .equals(run.predict("Hue", "located_in"))
     )
 
 
@@ -269,20 +303,30 @@ def test_fit_leaves_the_global_generator_alone(example):
 def test_growing_matches_by_label_and_never_tests_on_trained_triples(name, example):
     frame = example.frame(example.triples())
     old = fit(name, KnowledgeGraph.read(frame[:900]), epochs=2, **small(name))
-    new = pd.DataFrame([("Aaron", "admires", person) for person in example.entities[:30]], columns=frame.columns)
+    new = pd.DataFrame(
+        [("Aaron", "admires", person) for person in example.entities[:30]], columns=frame.columns
+    )
     graph = KnowledgeGraph.read(pd.concat([frame[20:], new]), seed=5)
     assert facts(graph, "test") & facts(old.graph, "train")
     grown = fit(graph=graph, start_from=old, epochs=1, lr=1e-12)
-    assert not facts(grown.graph, "valid", "test") & facts(old.graph, "train") and facts(grown.graph) == facts(graph)
+    assert not facts(grown.graph, "valid", "test") & facts(old.graph, "train") and facts(
+        grown.graph
+    ) == facts(graph)
     if name not in ("riq-kgc", "paths"):  # Those read the new edges.
         for query in ({"head": "Hue"}, {"tail": "Asia"}):
             before, after = (
-                r.predict(relation="lives_in", include_known=True, candidates=["Hanoi", "Gdansk"], **query)
+                r.predict(
+                    relation="lives_in", include_known=True, candidates=["Hanoi", "Gdansk"], **query
+                )
                 for r in (old, grown)
             )
-            assert after["score"].tolist() == pytest.approx(before["score"].tolist(), rel=1e-4, abs=1e-6)
+            assert after["score"].tolist() == pytest.approx(
+                before["score"].tolist(), rel=1e-4, abs=1e-6
+            )
     # A triple that left the graph and comes back is still one that these weights know.
-    back = fit(graph=KnowledgeGraph.read(frame, holdout=(0.3, 0.3), seed=6), start_from=grown, epochs=1)
+    back = fit(
+        graph=KnowledgeGraph.read(frame, holdout=(0.3, 0.3), seed=6), start_from=grown, epochs=1
+    )
     assert not facts(back.graph, "valid", "test") & facts(old.graph, "train")
 
 
@@ -292,7 +336,10 @@ def test_a_final_fit_trains_on_everything_and_labels_its_metrics(name, example, 
     finalize(held_out, out=tmp_path)
     final = load(tmp_path)
     assert facts(final.graph, "train") == facts(example) and final.settings == held_out.settings
-    assert final.metrics["test"] == held_out.metrics["test"] and final.metrics["measured_on"] == "the held-out run"
+    assert (
+        final.metrics["test"] == held_out.metrics["test"]
+        and final.metrics["measured_on"] == "the held-out run"
+    )
     assert "held-out run's" in final.notes[0]
 
 
@@ -321,7 +368,10 @@ def test_tuning_resumes_and_gives_settings_that_fit_takes(example, tmp_path):
         best = tune("cope", example, out=tmp_path, minutes=0.03, **QUICK)
         counts.append(len((tmp_path / "trials.log").read_text().splitlines()))
     assert counts[1] > counts[0] and json.loads((tmp_path / "best.json").read_text()) == best
-    assert fit(graph=example, **best).metrics["valid"]["mrr"] >= fit("cope", example, **QUICK).metrics["valid"]["mrr"]
+    assert (
+        fit(graph=example, **best).metrics["valid"]["mrr"]
+        >= fit("cope", example, **QUICK).metrics["valid"]["mrr"]
+    )
     with pytest.raises(ValueError, match="another model"):
         tune("coee", example, out=tmp_path, **QUICK)
 
@@ -329,7 +379,9 @@ def test_tuning_resumes_and_gives_settings_that_fit_takes(example, tmp_path):
 def test_a_blends_parts_share_one_time_budget(example, monkeypatch):
     budgets, train = [], loop.Trainer.train
     monkeypatch.setattr(
-        loop.Trainer, "train", lambda self, minutes, show: budgets.append(minutes) or train(self, None, show)
+        loop.Trainer,
+        "train",
+        lambda self, minutes, show: budgets.append(minutes) or train(self, None, show),
     )
     fit("blend", example, epochs=1, minutes=10)
     assert 10 >= budgets[0] > budgets[1] > budgets[2]

@@ -16,20 +16,29 @@ def run(request, drugs):
 def test_drugs_treat_diseases(run, drugs):
     treats = [fact for fact in facts(drugs) if fact[1] == "treats"]
     heads, tails = {fact[0] for fact in treats}, {fact[2] for fact in treats}
-    assert all(head in heads and tail in tails for head, _, tail in rows(run.predict(relation="treats")))
+    assert all(
+        head in heads and tail in tails for head, _, tail in rows(run.predict(relation="treats"))
+    )
 
 
 def test_held_out_facts_are_among_the_top_rows(run, drugs):
-    training = KnowledgeGraph.from_triples(drugs.entities, drugs.relations, {"train": drugs.triples("train")})
+    training = KnowledgeGraph.from_triples(
+        drugs.entities, drugs.relations, {"train": drugs.triples("train")}
+    )
     predictor = Predictor(run.model, training)
-    top = [row for relation in drugs.relations for row in rows(predictor.predict(relation=relation))]
+    top = [
+        row for relation in drugs.relations for row in rows(predictor.predict(relation=relation))
+    ]
     assert len(set(top) & facts(drugs, "valid", "test")) >= 12
 
 
 def test_reversed_facts_are_rejected(run, drugs):
     stated, classifier = drugs.frame(drugs.triples()), Classifier(run)
     assert classifier.classify(stated)["true"].mean() > 0.95
-    assert classifier.classify(stated.rename(columns={"head": "tail", "tail": "head"}))["true"].mean() < 0.02
+    assert (
+        classifier.classify(stated.rename(columns={"head": "tail", "tail": "head"}))["true"].mean()
+        < 0.02
+    )
 
 
 def test_a_pair_scores_the_mean_of_its_two_joint_probabilities(drugs):

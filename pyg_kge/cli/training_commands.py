@@ -115,7 +115,7 @@ def train(
     try:
         run = pyg_kge.fit(**join_settings(options, given))
     except KeyboardInterrupt:
-        printing.say(f"Interrupted. To continue: pyg-kge train --out {out} --resume", error=True)
+        printing.say(f"Interrupted. To continue, repeat it with: --out {out} --resume", error=True)
         raise SystemExit(130) from None
     if graph:
         notes_from_growing = run.graph.notes[len(graph.notes) :]

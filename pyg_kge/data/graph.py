@@ -228,18 +228,22 @@ class KnowledgeGraph:
 
     def frame(self, triples: Triples, **columns: np.ndarray) -> pd.DataFrame:
         """Returns triples by label, with any further columns."""
-        entities, relations = self._label_arrays
         head, rel, tail = (index.cpu().numpy() for index in triples)
+        # One lookup for all three columns, since for a few rows its overhead is all that it costs.
+        found, size = (
+            self._labels.take(np.concatenate([head, rel + self.num_nodes, tail])),
+            len(rel),
+        )
         labels = {
-            "head": entities.take(head),
-            "relation": relations.take(rel),
-            "tail": entities.take(tail),
+            "head": found[:size],
+            "relation": found[size : 2 * size],
+            "tail": found[2 * size :],
         }
-        return pd.DataFrame(labels | columns, pd.RangeIndex(len(rel)), copy=False)
+        return pd.DataFrame(labels | columns, pd.RangeIndex(size), copy=False)
 
     @cached_property
-    def _label_arrays(self) -> list[pd.api.extensions.ExtensionArray]:
-        return [pd.Series(labels).array for labels in (self.entities, self.relations)]
+    def _labels(self) -> pd.api.extensions.ExtensionArray:
+        return pd.Series([*self.entities, *self.relations]).array
 
     def entity_index(self, labels: Sequence[str]) -> Tensor:
         """Returns the entities' indices. An unknown label is an error that suggests others."""

@@ -18,7 +18,7 @@ def as_indices(candidates: Candidates, num_nodes: int, device: torch.device) -> 
 
 def distinct_keys(keys: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the keys to compute on, and each key's position among them."""
-    if needs_fixed_shapes(keys.device):
+    if len(keys) == 1 or needs_fixed_shapes(keys.device):
         return keys, torch.arange(len(keys), device=keys.device)
     return keys.unique(return_inverse=True)
 

@@ -58,14 +58,23 @@ def _halves(squares: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> None
                 values[k, i], slopes[k, by, i] = results[k].real, results[k].imag / step
 
 
+def _evaluate(squares: Tensor, kernel: Any, outputs: int) -> tuple[Tensor, Tensor]:
+    values = squares.new_empty(outputs, squares.size(1))
+    slopes = squares.new_empty(outputs, *squares.shape)
+    launch(kernel, squares, values, slopes)
+    return values, slopes
+
+
+def _pointwise(squares: Tensor, kernel: Any, outputs: int) -> Tensor:
+    if squares.requires_grad:
+        return _Pointwise.apply(squares, kernel, outputs)
+    return _evaluate(squares, kernel, outputs)[0]
+
+
 class _Pointwise(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, squares: Tensor, kernel: Any, outputs: int) -> Tensor:
-        values, ctx.slopes = (
-            squares.new_empty(outputs, squares.size(1)),
-            squares.new_empty(outputs, *squares.shape),
-        )
-        launch(kernel, squares, values, ctx.slopes)
+        values, ctx.slopes = _evaluate(squares, kernel, outputs)
         return values
 
     @staticmethod
@@ -77,7 +86,7 @@ class _Pointwise(torch.autograd.Function):
 def lift(square: Tensor) -> Tensor:
     """:func:`hyperboloid.lift`, stacked: ``[2, ...]``."""
     if applies(square):
-        return _Pointwise.apply(square.reshape(1, -1), _lift, 2).view(2, *square.shape)
+        return _pointwise(square.reshape(1, -1), _lift, 2).view(2, *square.shape)
     return torch.stack(hyperboloid.lift(square))
 
 
@@ -88,6 +97,6 @@ def relation_halves(v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return hyperboloid.unlift(vectors[:, 0], excess[:, 0]), vectors[:, 1], excess[:, 1]
     halves = v.view(len(v), 2, v.size(1) // 2)
     squares = torch.linalg.vecdot(halves, halves)
-    factors, excess = _Pointwise.apply(squares.T, _halves, 3).T.split(2, 1)
+    factors, excess = _pointwise(squares.T, _halves, 3).T.split(2, 1)
     first, second = (halves * factors[..., None]).unbind(1)
     return first, second, excess

@@ -16,7 +16,7 @@ from .classic_forms import ComplExForm, DistMultForm, Form, RotatEForm, TransEFo
 from .inference import cached, in_inference
 from .query import Query
 
-# Joining the real and imaginary tables is a copy, which pays only for this many queries.
+# Joining or normalising the tables is a copy, which pays only for this many queries.
 _JOINED_FROM = 32
 _LARGEST_CACHED_TABLE = 2**26
 
@@ -47,7 +47,7 @@ class ClassicScorer(Scorer[ClassicQuery]):
     def score(self, query: ClassicQuery, candidates: Candidates = slice(None)) -> Tensor:
         form = self.form
         if in_inference() and len(query.head) < _JOINED_FROM:
-            return form.match(query.vector, form.entities(candidates))
+            return form.match_few(query.vector, candidates)
         if in_inference() and self.num_nodes * self.hidden_channels <= _LARGEST_CACHED_TABLE:
             table = cached(self, "entities", self.entity_embeddings)
             return form.match(query.vector, [table[candidates]])

@@ -83,6 +83,10 @@ class Form:
     def match(self, vector: Tensor, parts: list[Tensor]) -> Tensor:
         return _inner(vector, parts)
 
+    def match_few(self, vector: Tensor, candidates: Candidates) -> Tensor:
+        """Matches so few vectors that copying the candidates would cost more than the product."""
+        return self.match(vector, self.entities(candidates))
+
     def match_relations(self, head: Tensor, tail: Tensor, relations: Tensor) -> Tensor:
         """Returns the score ``[B, 2R]`` of each relation between each pair."""
         raise NotImplementedError
@@ -125,6 +129,15 @@ class TransEForm(Form):
 
     def match(self, vector: Tensor, parts: list[Tensor]) -> Tensor:
         return _minus_distance(vector, parts, self.model.p_norm)
+
+    def match_few(self, vector: Tensor, candidates: Candidates) -> Tensor:
+        if self.model.p_norm != 2:
+            return super().match_few(vector, candidates)
+        table = rows(self.model.node_emb, candidates)
+        norms = torch.linalg.vector_norm(table, dim=-1)
+        scale = norms.clamp(min=1e-12)  # As F.normalize has it.
+        square = inner(-2 * vector, table) / scale + (norms / scale).square()
+        return _minus_root(square + vector.square().sum(1, keepdim=True))
 
     def match_relations(self, head: Tensor, tail: Tensor, relations: Tensor) -> Tensor:
         return self.match(tail - head, [relations])

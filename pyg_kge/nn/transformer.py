@@ -1,8 +1,11 @@
 """A post-norm Transformer encoder: plainly over padded sequences, and fast over packed ones."""
 
+from functools import cache
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import LayerNorm, Linear, Module, ModuleList
+from torch.nn import LayerNorm, Linear, Module, ModuleList, TransformerEncoderLayer
 
 from ..kernels.attention import Attention, Sequences, attention_within
 from ..kernels.devices import product_dtype
@@ -27,6 +30,16 @@ def _after_attention(x: Tensor, attended: Tensor, rate: float, *weights: Tensor)
 _fused_after_attention = Fused(_after_attention, min_size=2**21)
 
 
+@cache
+def _torch_layer(channels: int, heads: int, feed_forward: int, rate: float) -> Module:
+    """Returns torch's layer without weights, and with dropout on each sub-layer's output only."""
+    layer = TransformerEncoderLayer(
+        channels, heads, feed_forward, 0.0, "gelu", batch_first=True, device="meta"
+    )
+    layer.dropout1.p = layer.dropout2.p = rate
+    return layer
+
+
 class Layer(Module):
     def __init__(self, channels: int, heads: int, feed_forward: int, dropout: float) -> None:
         super().__init__()
@@ -37,14 +50,17 @@ class Layer(Module):
         self.norm1, self.norm2 = LayerNorm(channels), LayerNorm(channels)
 
     def reference(self, x: Tensor, live: Tensor | None) -> Tensor:
-        """Takes and returns ``[S, L, d]``. Only the tokens ``live [S, L]`` are attended to."""
-        projected = self.query(x), *self.key_value(x).chunk(2, -1)
-        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in projected)
-        mask = None if live is None else live[:, None, None, :]
-        attended = F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)
-        x = self.norm1(x + F.dropout(self.out(attended), self.dropout, self.training))
-        fed = self.linear2(F.gelu(self.linear1(x)))
-        return self.norm2(x + F.dropout(fed, self.dropout, self.training))
+        """Runs torch's own layer with these weights, on ``[S, L, d]`` with ``live [S, L]``."""
+        layer = _torch_layer(x.size(-1), self.heads, self.linear1.out_features, self.dropout)
+        weights = {
+            "self_attn.in_proj_weight": torch.cat([self.query.weight, self.key_value.weight]),
+            "self_attn.in_proj_bias": torch.cat([self.query.bias, self.key_value.bias]),
+            **dict(self.out.named_parameters("self_attn.out_proj")),
+        }
+        for name in ("linear1", "linear2", "norm1", "norm2"):
+            weights |= dict(self.get_submodule(name).named_parameters(name))
+        padding = {"src_key_padding_mask": None if live is None else ~live}
+        return torch.func.functional_call(layer.train(self.training), weights, x, padding)
 
     def forward(
         self, x: Tensor, context: Tensor, attention: Attention, reads: int | None

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -61,14 +62,16 @@ class Predictor:
         return KnownAnswers(self.graph)
 
     @cached_property
-    def _untrained_entities(self) -> Tensor | None:
-        untrained = self.graph.degrees == 0
-        return untrained if untrained.any() else None
+    def _untrained_entities(self) -> np.ndarray:
+        return self.graph.degrees.numpy() == 0
 
     @cached_property
-    def _untrained_relations(self) -> Tensor | None:
-        untrained = self.graph.train.edge_type.bincount(minlength=self.graph.num_relations) == 0
-        return untrained if untrained.any() else None
+    def _untrained_relations(self) -> np.ndarray:
+        return self.graph.train.edge_type.bincount(minlength=self.graph.num_relations).numpy() == 0
+
+    @cached_property
+    def _never_answers(self) -> Tensor:
+        return torch.from_numpy(self._untrained_entities.nonzero()[0])
 
     @contextmanager
     def scoring(self) -> Iterator[Scorer]:
@@ -191,8 +194,7 @@ class Predictor:
         with self.scoring() as scorer:
             closeness = -scorer.embedding_model().entity_distances(index).cpu()
         closeness[index] = -torch.inf
-        if self._untrained_entities is not None:
-            closeness[self._untrained_entities] = -torch.inf
+        closeness[self._never_answers] = -torch.inf
         values, entities = top_of_list(closeness[None], k)
         found = values > -torch.inf
         labels = [self.graph.entities[i] for i in entities[found].tolist()]
@@ -211,19 +213,16 @@ class Predictor:
 
     def frame(self, triples: Triples, **columns: Any) -> pd.DataFrame:
         """Returns triples by label, with further columns, and any that are untrained marked."""
-        head, rel, tail = triples
-        untrained = torch.zeros_like(head, dtype=torch.bool)
-        if self._untrained_entities is not None:
-            untrained |= self._untrained_entities[head] | self._untrained_entities[tail]
-        if self._untrained_relations is not None:
-            untrained |= self._untrained_relations[rel]
+        head, rel, tail = (index.numpy() for index in triples)
+        entities, relations = self._untrained_entities, self._untrained_relations
+        untrained = entities[head] | relations[rel] | entities[tail]
         if untrained.any():
-            columns["untrained"] = untrained.numpy()
+            columns["untrained"] = untrained
         return self.graph.frame(triples, **columns)
 
     def _trained_entity(self, label: str) -> Tensor:
         index = self.graph.entity_index([label])
-        if self._untrained_entities is not None and self._untrained_entities[index]:
+        if self._untrained_entities[int(index)]:
             raise ValueError(
                 f"The entity {label!r} has no training fact, so nothing is known of it."
             )
@@ -231,7 +230,7 @@ class Predictor:
 
     def _trained_relation(self, label: str) -> Tensor:
         index = self.graph.relation_index([label])
-        if self._untrained_relations is not None and self._untrained_relations[index]:
+        if self._untrained_relations[int(index)]:
             raise ValueError(
                 f"The relation {label!r} has no training fact, so nothing is known of it."
             )
@@ -269,7 +268,7 @@ class Predictor:
             for rows, index in group_by_candidates(self.graph, candidates, rel):
                 if index is not None and not len(index):
                     continue
-                excluded = self._untrained_entities if index is None else None
+                excluded = self._never_answers if index is None else None
                 scores, answers = top_answers(
                     scorer, source[rows], rel[rows], k, known, index, excluded
                 )

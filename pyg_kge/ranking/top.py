@@ -4,23 +4,29 @@ import torch
 from torch import Tensor
 
 from ..kernels.devices import device_of, work_sizes
-from ..kernels.indexing import Candidates
+from ..kernels.indexing import Candidates, distinct_keys
 from ..kernels.ranks import top_of_list
 from ..nn import Scorer
 from .blocks import Blocks, block_scores
 from .known import KnownAnswers
 
 
+def _columns_in(chunk: Candidates, entity: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """Returns the columns of those entities that are in a chunk, and which those are."""
+    if isinstance(chunk, slice):
+        column = entity - chunk.start
+        inside = (column >= 0) & (column < width)
+    else:
+        column = torch.searchsorted(chunk, entity).clamp_(max=width - 1)
+        inside = chunk[column] == entity
+    return column.masked_select(inside), inside
+
+
 def strike_out(scores: Tensor, chunk: Candidates, row: Tensor, answer: Tensor) -> None:
     """Sets the scores of some (row, entity) to ``-inf``. A listed chunk must be sorted."""
-    row, answer = row.to(scores.device), answer.to(scores.device)
-    if isinstance(chunk, slice):
-        column = answer - chunk.start
-        inside = (column >= 0) & (column < scores.size(1))
-    else:
-        column = torch.searchsorted(chunk, answer).clamp_(max=len(chunk) - 1)
-        inside = chunk[column] == answer
-    scores[row[inside], column[inside]] = -torch.inf
+    if len(row):
+        column, inside = _columns_in(chunk, answer.to(scores.device), scores.size(1))
+        scores[row.to(scores.device)[inside], column] = -torch.inf
 
 
 def merge_tops(
@@ -44,11 +50,11 @@ def top_answers(
 ) -> tuple[Tensor, Tensor]:
     """Returns scores and entities ``[Q, <= k]``, best first. Call it within ``inference``.
 
-    The ``known`` answers, and the entities marked in ``excluded [N]``, score ``-inf``.
+    The ``known`` answers, and the entities ``excluded``, score ``-inf``.
     """
     device, num_nodes = device_of(model), model.num_nodes
     # Sorted by relation and source, each distinct query is scored once, among few relations.
-    distinct, slot = (rel * num_nodes + source).unique(return_inverse=True)
+    distinct, slot = distinct_keys(rel * num_nodes + source)
     blocks = Blocks.choose(device, min(len(distinct), work_sizes(device).queries))
     candidates = None if candidates is None else candidates.to(device)
     excluded = None if excluded is None else excluded.to(device)
@@ -63,8 +69,8 @@ def top_answers(
             scores = block_scores(model, query, chunk)
             if known_entries:
                 strike_out(scores, chunk, *known_entries)
-            if excluded is not None:
-                scores.masked_fill_(excluded[chunk], -torch.inf)
+            if excluded is not None and len(excluded):
+                scores.index_fill_(1, _columns_in(chunk, excluded, scores.size(1))[0], -torch.inf)
             values, columns = top_of_list(scores, k)
             best = merge_tops(best, (values, columns + first_column), k)
         assert best

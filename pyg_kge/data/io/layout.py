@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .cells import split_line
 
@@ -135,75 +136,95 @@ def _is_index(values: list[str]) -> bool:
     return len(set(numbers)) == len(values) > 1
 
 
+class _Row(NamedTuple):
+    number: int
+    cells: list[str]
+
+    @property
+    def num_filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+def _filled_columns(body: list[list[str]], width: int, has_header: bool) -> list[int]:
+    """Returns the columns that hold data, but for an index column."""
+    filled = [i for i in range(width) if any(len(cells) > i and cells[i] for cells in body)]
+    if len(filled) == 4:
+        first_column = [cells[filled[0]] for cells in body if len(cells) > 3]
+        # Without a known header, the first row may still be one.
+        if _is_index(first_column if has_header else first_column[1:]):
+            return filled[1:]
+    return filled if len(filled) >= 3 else [0, 1, 2]
+
+
+def _title_note(
+    where: str, row: _Row, start: _Row, width: int, body: list[list[str]], has_header: bool
+) -> str:
+    """Describes a row above the table, unless it may be a triple."""
+    if row.num_filled >= 3 and len(row.cells) == width:
+        raise ValueError(
+            f"{where}: line {row.number} looks like a triple, "
+            f"but line {start.number} like the header."
+        )
+    text = " ".join(row.cells).strip()
+    words = re.split(r"[\s,;|]+", text)
+    middle_is_a_label = any(words[len(words) // 2] in cells for cells in body)
+    if not has_header and len(words) in (1, 3) and middle_is_a_label:
+        raise ValueError(
+            f"{where}, line {row.number}: {' '.join(words)!r} "
+            "is not three cells like the other rows."
+        )
+    return f"{where}: skipped line {row.number} as a title: {text[:60]!r}."
+
+
+def _first_row(rows: list[_Row], data: list[_Row], options: ReadOptions) -> tuple[_Row, bool]:
+    """Returns the row with which the table begins, and whether it is a header."""
+    for row in rows[:TITLE_LINES]:
+        if _is_header(row.cells, options):
+            return row, True
+    columns_by_name = bool(options.columns) and not _numbered(options.columns)
+    first = next((row for row in data if row.num_filled > 1), data[0])
+    return first, bool(options.header) or columns_by_name
+
+
 def find_layout(where: str, lines: list[tuple[int, str]], options: ReadOptions) -> Layout:
     """Judges a file by its first numbered, non-blank lines."""
     separator = options.separator or _find_separator(where, [line for _, line in lines], options)
-    rows = [(number, split_line(line, separator)) for number, line in lines]
-    rows = [(number, cells) for number, cells in rows if any(cells)]
+    rows = [_Row(number, split_line(line, separator)) for number, line in lines]
+    rows = [row for row in rows if row.num_filled]
     if separator == " ":
-        rows = [(number, cells) for number, cells in rows if cells[0] != "#"]
-    data = [row for row in rows if not row[1][0].startswith("#")] or rows
+        rows = [row for row in rows if row.cells[0] != "#"]
+    data = [row for row in rows if not row.cells[0].startswith("#")] or rows
     if not data:
         raise ValueError(f"{where} has no triples.")
 
-    header = next((row for row in rows[:TITLE_LINES] if _is_header(row[1], options)), None)
-    start = header or next((row for row in data if sum(map(bool, row[1])) > 1), data[0])
-    if not header and (options.header or (options.columns and not _numbered(options.columns))):
-        header = start
-    body = [
-        cells for number, cells in data if number > start[0] or (number == start[0] and not header)
-    ]
-    width = Counter(map(len, body or [start[1]])).most_common(1)[0][0]
-    width = len(header[1]) if header else width
+    start, has_header = _first_row(rows, data, options)
+    first_of_body = start.number + 1 if has_header else start.number
+    body = [row.cells for row in data if row.number >= first_of_body]
+    width = len(start.cells) if has_header else Counter(map(len, body)).most_common(1)[0][0]
     if width < 3:
         raise ValueError(
-            f"{where}, line {start[0]}: found {width} column(s) "
+            f"{where}, line {start.number}: found {width} column(s) "
             "where head, relation and tail are needed. "
             "If the separator is not a tab, comma, semicolon, pipe or space, pass `separator`."
         )
-    filled = [i for i in range(width) if any(len(cells) > i and cells[i] for cells in body)]
-    if len(filled) == 4 and _is_index(
-        [cells[filled[0]] for cells in body if len(cells) > 3][not header :]
-    ):
-        filled = filled[1:]
-    if len(filled) < 3:
-        filled = [0, 1, 2]
+    filled = _filled_columns(body, width, has_header)
+    titles = [row for row in data if row.number < start.number]
+    notes = [_title_note(where, row, start, width, body, has_header) for row in titles]
 
-    notes = []
-    for number, cells in data:
-        if number >= start[0]:
-            break
-        if sum(map(bool, cells)) >= 3 and len(cells) == width:
-            raise ValueError(
-                f"{where}: line {number} looks like a triple, but line {start[0]} like the header."
-            )
-        words = re.split(r"[\s,;|]+", " ".join(cells).strip())
-        if (
-            not header
-            and len(words) in (1, 3)
-            and any(words[len(words) // 2] in row for row in body)
-        ):
-            raise ValueError(
-                f"{where}, line {number}: {' '.join(words)!r} "
-                "is not three cells like the other rows."
-            )
-        notes.append(
-            f"{where}: skipped line {number} as a title: {' '.join(cells).strip()[:60]!r}."
-        )
-
-    if header:
-        columns = choose_columns(where, header[1], options.columns, filled)
-        notes += unused_note(where, header[1], columns)
-        guessed = options.columns is None and _known_columns(header[1]) == [None] * 3
-        return Layout(separator, header[0] + 1, width, columns, header[1], guessed, notes)
-    if options.header is None and _known_columns(start[1]).count(None) == 1:
+    if has_header:
+        columns = choose_columns(where, start.cells, options.columns, filled)
+        notes += unused_note(where, start.cells, columns)
+        by_position = options.columns is None and _known_columns(start.cells) == [None] * 3
+        return Layout(separator, first_of_body, width, columns, start.cells, by_position, notes)
+    if options.header is None and _known_columns(start.cells).count(None) == 1:
         raise ValueError(
-            f"{where}: line {start[0]} may be a header: {start[1]}. "
+            f"{where}: line {start.number} may be a header: {start.cells}. "
             "Pass `header=True` or `header=False`."
         )
-    names = [f"{place + 1}: {cell}" for place, cell in enumerate((start[1] + [""] * width)[:width])]
+    examples = (start.cells + [""] * width)[:width]
+    names = [f"{number}: {cell}" for number, cell in enumerate(examples, 1)]
     columns = choose_columns(where, names, options.columns, filled)
     # Rows that begin with '#' may be triples too, so reading starts just after the last title.
-    titles = [number for number, _ in data if number < start[0]]
-    first_line = next(number for number, _ in rows if number > max(titles, default=0))
+    last_title = titles[-1].number if titles else 0
+    first_line = next(row.number for row in rows if row.number > last_title)
     return Layout(separator, first_line, width, columns, None, options.columns is None, notes)

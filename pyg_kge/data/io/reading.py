@@ -25,8 +25,8 @@ from .layout import (
 
 MAX_TRIPLES = 100_000_000
 SAMPLE_LINES = 200
-# Lines that are not blank, and those that are no plain comment either.
-_SAMPLED = r"\S", r"^\s*([^#\s]|#\S)"
+_SEARCHED_LINES = 2**16
+_NOT_BLANK, _NOT_BLANK_OR_COMMENT = r"\S", r"^\s*([^#\s]|#\S)"
 _NODE = r"<[^<>\s]*>|_:[^\s<]*[^\s<.]"
 _LITERAL = r'"(?:[^"\\]|\\.)*"(?:@[\w-]+|\^\^<[^<>\s]*>)?'
 _STATEMENT = (
@@ -85,82 +85,109 @@ def _mask(array: pa.Array) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False)
 
 
+def _sample(number: int, lines: pa.Array) -> list[tuple[int, str]] | None:
+    """Returns the numbered lines to judge a file by, or ``None`` if a later block must do."""
+
+    def matching(pattern: str) -> np.ndarray:
+        return np.flatnonzero(_mask(pc.match_substring_regex(lines[:_SEARCHED_LINES], pattern)))
+
+    written, content = matching(_NOT_BLANK), matching(_NOT_BLANK_OR_COMMENT)
+    if not len(content) and len(lines) <= _SEARCHED_LINES:
+        return None
+    used = np.union1d(written[:TITLE_LINES], content[:SAMPLE_LINES])
+    return list(zip((used + number).tolist(), lines.take(used).to_pylist()))
+
+
 def _read_text(path: Path, options: ReadOptions, blanks: bool) -> LabelledTriples:
-    where, blocks = str(path), read_lines(path, options.encoding)
-    for first in blocks:
-        written, content = (
-            np.flatnonzero(_mask(pc.match_substring_regex(first[1][: 2**16], p))) for p in _SAMPLED
-        )
-        if len(content) or len(first[1]) > 2**16:
+    where, later_blocks = str(path), read_lines(path, options.encoding)
+    for first_block in later_blocks:
+        sample = _sample(*first_block)
+        if sample is not None:
             break
     else:
         return LabelledTriples(where, _collect(where, []))
-    used = np.union1d(written[:TITLE_LINES], content[:SAMPLE_LINES])
-    sample = list(zip((used + first[0]).tolist(), first[1].take(used).to_pylist()))
-    lead = next((line for _, line in sample if not line.lstrip().startswith("#")), "")
-    if re.match(_STATEMENT, lead) or ".nt" in path.suffixes:
-        return _read_ntriples(where, chain([first], blocks))
+    blocks = chain([first_block], later_blocks)
+    first_line = next((line for _, line in sample if not line.lstrip().startswith("#")), "")
+    if re.match(_STATEMENT, first_line) or ".nt" in path.suffixes:
+        return _read_ntriples(where, blocks)
     layout = find_layout(where, sample, options)
-    parts = (_cut_columns(where, *block, layout, blanks) for block in chain([first], blocks))
+    parts = (_cut_columns(where, number, lines, layout, blanks) for number, lines in blocks)
     return LabelledTriples(where, _collect(where, parts), layout.notes, layout)
+
+
+class _Cells:
+    """A block's cells end to end, followed by an empty one that stands for any that is missing."""
+
+    def __init__(self, lines: pa.Array, separator: str) -> None:
+        rows = split_lines(lines, separator)
+        self.values = pa.concat_arrays([rows.flatten(), pa.array([""])])
+        offsets = rows.offsets.to_numpy()
+        self.start, self.stop, self.sizes = offsets[:-1], offsets[1:], np.diff(offsets)
+        self.filled = pc.binary_length(self.values).to_numpy() > 0
+        self._filled_before = np.concatenate([[0], np.cumsum(self.filled, dtype=np.int32)])
+
+    def positions(self, column: int) -> np.ndarray:
+        return np.where(self.sizes > column, self.start + column, len(self.values) - 1)
+
+    def column(self, column: int) -> pa.Array:
+        return self.values.take(self.positions(column))
+
+    def any_filled_from(self, column: int) -> np.ndarray:
+        first = np.minimum(self.start + column, self.stop)
+        return self._filled_before[self.stop] > self._filled_before[first]
+
+    def rows_with_quoted_cell_outside(self, columns: list[int]) -> np.ndarray:
+        quoted = _mask(pc.starts_with(self.values, '"'))
+        for column in columns:
+            quoted[self.positions(column)] = False
+        return np.searchsorted(self.start, np.flatnonzero(quoted), side="right") - 1
+
+
+def _has_open_quote(line: str) -> bool:
+    return line.count('"') % 2 == 1
 
 
 def _cut_columns(
     where: str, number: int, lines: pa.Array, layout: Layout, blanks: bool
 ) -> list[pa.Array]:
+    """Returns the head, relation and tail of a block of lines, whose first has that ``number``."""
     skipped = max(0, layout.first_line - number)
     lines, number = lines[skipped:], number + skipped
-    rows = split_lines(lines, layout.separator)
-    offsets, cells = rows.offsets.to_numpy(), pa.concat_arrays([rows.flatten(), pa.array([""])])
-    sizes = np.diff(offsets)
-    filled = pc.binary_length(cells).to_numpy() > 0
-    filled_before = np.concatenate([[0], np.cumsum(filled, dtype=np.int32)])
+    cells = _Cells(lines, layout.separator)
 
-    def places(column: int) -> np.ndarray:
-        return np.where(sizes > column, offsets[:-1] + column, len(cells) - 1)
-
-    columns = [cells.take(places(column)) for column in layout.columns]
-    has = [filled[places(column)] for column in layout.columns]
-    surplus = (
-        filled_before[offsets[1:]]
-        > filled_before[np.minimum(offsets[:-1] + layout.width, offsets[1:])]
-    )
-    if layout.by_position:
-        surplus |= filled_before[offsets[1:]] > filled_before[places(layout.columns[-1]) + 1]
-    whole = ~surplus & has[1] & ((has[0] | has[2]) if blanks else (has[0] & has[2]))
-    lead = cells.take(places(0))
+    present = [cells.filled[cells.positions(column)] for column in layout.columns]
+    has_head, has_relation, has_tail = present
+    has_ends = has_head | has_tail if blanks else has_head & has_tail
+    too_many = cells.any_filled_from(layout.columns[-1] + 1 if layout.by_position else layout.width)
+    is_triple = has_relation & has_ends & ~too_many
     if layout.separator == " ":
-        whole &= _mask(pc.not_equal(lead, "#"))
-    ignored = _mask(pc.starts_with(lead, "#")) | (
-        filled_before[offsets[1:]] == filled_before[offsets[:-1]]
-    )
+        is_triple &= _mask(pc.not_equal(cells.column(0), "#"))
+    is_comment_or_blank = _mask(pc.starts_with(cells.column(0), "#")) | ~cells.any_filled_from(0)
 
-    unused = np.ones(len(cells), dtype=bool)
-    for column in layout.columns:
-        unused[places(column)] = False
-    for cell in np.flatnonzero(unused & _mask(pc.starts_with(cells, '"'))):
-        row = int(np.searchsorted(offsets, cell, side="right")) - 1
-        if whole[row] and lines[row].as_py().count('"') % 2:
+    for row in cells.rows_with_quoted_cell_outside(layout.columns).tolist():
+        if is_triple[row] and _has_open_quote(lines[row].as_py()):
             raise ValueError(
                 f"{where}, line {number + row}: a quote is not closed. A cell cannot span lines."
             )
-    for row in np.flatnonzero(~whole & ~ignored)[:1].tolist():
-        empty = " and ".join(role for role, present in zip(ROLES, has) if not present[row])
-        problem = f"the {empty} {'are' if ' and ' in empty else 'is'} empty or missing"
-        if surplus[row]:
-            problem = (
-                f"{sizes[row]} cells are too many; quote a label that holds {layout.separator!r}"
-            )
-        if any(line.count('"') % 2 for line in lines[max(0, row - 1) : row + 1].to_pylist()):
+    malformed = np.flatnonzero(~is_triple & ~is_comment_or_blank)
+    if len(malformed):
+        row = int(malformed[0])
+        if too_many[row]:
+            problem = f"{cells.sizes[row]} cells are too many; "
+            problem += f"quote a label that holds {layout.separator!r}"
+        else:
+            empty = [role for role, has_role in zip(ROLES, present) if not has_role[row]]
+            problem = f"the {' and '.join(empty)} {'are' if empty[1:] else 'is'} empty or missing"
+        if any(map(_has_open_quote, lines[max(0, row - 1) : row + 1].to_pylist())):
             problem += " (a quoted cell cannot span lines)"
         raise ValueError(f"{where}, line {number + row}: {problem}: {lines[row].as_py()[:100]!r}")
 
+    columns = [cells.column(column) for column in layout.columns]
     if layout.header:  # Files joined end to end repeat it.
-        repeats = [
-            _mask(pc.equal(found, layout.header[at])) for found, at in zip(columns, layout.columns)
-        ]
-        whole &= ~np.logical_and.reduce(repeats)
-    return [column.filter(whole) for column in columns]
+        names = [layout.header[column] for column in layout.columns]
+        repeats = [_mask(pc.equal(column, name)) for column, name in zip(columns, names)]
+        is_triple &= ~np.logical_and.reduce(repeats)
+    return [column.filter(is_triple) for column in columns]
 
 
 def _read_ntriples(where: str, blocks: Blocks) -> LabelledTriples:
