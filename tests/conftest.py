@@ -13,6 +13,14 @@ ROOT = Path(__file__).parent.parent
 INPUTS = ROOT / "tests" / "inputs"
 DRUGS = ROOT / "examples" / "drug_facts.csv"
 ROLES = ["head", "relation", "tail"]
+RUN_FILES = {
+    "run.json",
+    "labels.json",
+    "graph.safetensors",
+    "model.safetensors",
+    "history.jsonl",
+    "metrics.json",
+}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
 TINY_RIQ = {"layers": [1, 1, 2], "heads": 2, "num_neighbors": 4, "hop_sizes": [4, 6, 8]}
 NAMES = ["cope", "coee", "riq-kgc", "transe", "distmult", "complex", "rotate", "paths"]

@@ -1,11 +1,15 @@
 """The accuracy suite's runner, and that the docs' tables are what the recorded results give."""
 
+import json
+import subprocess
+
 import pytest
 from conftest import ROOT
 
-from benchmarks import accuracy, render
+from benchmarks import accuracy, render, speed
 from benchmarks.__main__ import parser
 from benchmarks.experiments import EXPERIMENTS
+from benchmarks.timing import Job
 from pyg_kge import fit
 
 
@@ -34,3 +38,27 @@ def test_a_run_left_by_another_recipe_is_not_recorded(example, tmp_path):
 def test_tables_match_the_recorded_results(page):
     text = page.read_text("utf-8")
     assert render.with_tables(text) == text
+
+
+def test_each_speed_job_is_saved_before_the_next_begins(tmp_path, monkeypatch):
+    def group(setup):
+        yield Job("first", "toy", "calls", {"ours": lambda: 1, "theirs": lambda: 1}, ("ours",))
+        raise KeyboardInterrupt
+
+    monkeypatch.setitem(speed.GROUPS, "toy", group)
+    with pytest.raises(KeyboardInterrupt):
+        speed.run(parser.parse_args(["--only", "toy", "--out", str(tmp_path / "speed.json")]))
+    assert json.loads((tmp_path / "speed.json").read_text())["groups"]["toy"][0]["job"] == "first"
+
+
+def test_the_gpu_command_trains_first_and_is_stopped_within_8_minutes(monkeypatch, capsys):
+    def too_slow(command, check, timeout):
+        assert timeout < 8 * 60 and "cuda" in command
+        raise subprocess.TimeoutExpired(command, timeout)
+
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr(subprocess, "run", too_slow)
+    speed.run_on_gpu(parser.parse_args(["gpu"]))
+    assert "The time is up" in capsys.readouterr().out
+    is_training = [speed.GROUPS[name].__module__.endswith("training") for name in speed.GPU_GROUPS]
+    assert is_training == sorted(is_training, reverse=True)

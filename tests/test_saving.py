@@ -10,19 +10,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import DRUGS, ROLES, same_weights
+from conftest import DRUGS, ROLES, RUN_FILES, same_weights
 
 from pyg_kge import KnowledgeGraph, blend, finalize, fit, load, tune
 
 QUICK = {"hidden_channels": 8, "epochs": 2}
-RUN_FILES = {
-    "run.json",
-    "labels.json",
-    "graph.safetensors",
-    "model.safetensors",
-    "history.jsonl",
-    "metrics.json",
-}
 
 
 class Killed(BaseException):

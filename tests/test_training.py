@@ -9,7 +9,7 @@ import time
 import pandas as pd
 import pytest
 import torch
-from conftest import NAMES, ROOT, facts, same_weights, small
+from conftest import NAMES, ROOT, RUN_FILES, facts, same_weights, small
 from torch_geometric.nn import kge
 
 from pyg_kge import CoPE, KnowledgeGraph, RiQKGC, evaluate, finalize, fit, load, tune
@@ -56,14 +56,7 @@ def interrupt(_):
 
 def test_a_run_leaves_its_files_and_keeps_the_best_weights(cope_run):
     names = {path.name for path in cope_run.path.iterdir() if not path.name.startswith(".")}
-    assert names == {
-        "run.json",
-        "labels.json",
-        "graph.safetensors",
-        "model.safetensors",
-        "history.jsonl",
-        "metrics.json",
-    }
+    assert names == RUN_FILES
     run = load(cope_run.path)
     assert [line["epoch"] for line in run.history] == list(range(1, 31))
     assert run.metrics["valid"]["mrr"] == pytest.approx(

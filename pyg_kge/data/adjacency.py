@@ -18,6 +18,8 @@ from .triples import (
 )
 from .twins import fact_keys, has_twin, twin_groups
 
+# The arguments that the graph decides, unless the user gives them.
+HIDING_ARGUMENTS = ("hide_pairs", "hide_twins")
 # Evidence is hidden in training if validation has under this fraction of what training suggests.
 _RARE = 0.25
 _MIN_EXPECTED = 10

@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from ..data import KnowledgeGraph
-from ..data.adjacency import choose_hiding
+from ..data.adjacency import HIDING_ARGUMENTS, choose_hiding
 from ..data.provenance import adjacencies
 from .base import Q, Scorer
 
@@ -14,7 +14,7 @@ class GraphModel(Scorer[Q]):
     @classmethod
     def from_graph(cls, graph: KnowledgeGraph, **arguments: Any) -> Self:
         """Builds a model on a graph's training triples, and decides what training must hide."""
-        hiding = {name: arguments.get(name) for name in ("hide_pairs", "hide_twins")}
+        hiding = {name: arguments.get(name) for name in HIDING_ARGUMENTS}
         if None in hiding.values():
             hiding = choose_hiding(graph, **hiding)
         edges = {"edge_index": graph.train.edge_index, "edge_type": graph.train.edge_type}

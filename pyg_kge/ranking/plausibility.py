@@ -24,7 +24,7 @@ from .top import merge_tops, strike_out
 
 MAX_PAIRS = 10**10
 # On a large graph, a prior is taken from a sample of the training queries, of this many scores.
-PRIOR_SCORES = 2**29
+PRIOR_SCORES = 2**26
 _MIN_PRIOR_QUERIES = 256
 _MIN_BATCH = 32
 _PAIR_BLOCK = 1024
@@ -54,7 +54,8 @@ class Plausibility:
             pool = slice(None)  # The same entities, without gathering them.
         for batch in source.to(self.device).split(self._batch_size(pool)):
             query = self.model.encode(batch, torch.full_like(batch, rel))
-            yield block_scores(self.model, query, pool) * self.logit_scale
+            scores = block_scores(self.model, query, pool)
+            yield scores if self.logit_scale == 1 else scores * self.logit_scale
 
     def _inverse(self, rel: int) -> int:
         return (rel + self.graph.num_relations) % (2 * self.graph.num_relations)
@@ -68,15 +69,14 @@ class Plausibility:
         source, uses = training_answers(self.graph, self._inverse(rel)).unique(return_counts=True)
         limit = max(_MIN_PRIOR_QUERIES, PRIOR_SCORES // self._size(pool))
         sample = scramble(source).argsort()[:limit]
-        source, log_uses = source[sample], uses[sample].log().to(self.device)
+        source, weights = source[sample], (uses[sample] / uses[sample].sum()).to(self.device)
         if not len(source):  # Nothing is known of this relation.
             return torch.zeros(self._size(pool), device=self.device).log_softmax(0)
-        total = torch.tensor(-torch.inf, device=self.device)
-        weights = log_uses.split(self._batch_size(pool))
-        for logits, weight in zip(self._logits(source, rel, pool), weights):
-            weighted = logits.log_softmax(1).add_(weight[:, None])
-            total = torch.logaddexp(total, weighted.logsumexp(0))
-        return total.log_softmax(0)
+        batches = zip(self._logits(source, rel, pool), weights.split(self._batch_size(pool)))
+        prior = torch.zeros(self._size(pool), device=self.device)
+        for logits, weight in batches:
+            prior += weight @ logits.softmax(1, dtype=weight.dtype)
+        return prior.clamp(min=torch.finfo(prior.dtype).tiny).log()
 
     def of_answers(self, triples: Triples, scores: Tensor) -> tuple[Tensor, Tensor]:
         """Returns each answer's log-probability given its query, and its log-prior."""

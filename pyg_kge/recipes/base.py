@@ -19,8 +19,6 @@ PRESETS = ("default", "best", "paper")
 # For each setting, a list of choices, or a pair of bounds on a log scale.
 SearchSpace = dict[str, list[Any] | tuple[float, float]]
 DROPOUT_RATES = [0.0, 0.1, 0.2, 0.3, 0.5]
-# Departing from a paper in these changes no result.
-_INCIDENTAL = ("seed", "validate_every", "hide_pairs", "hide_twins", "sampler")
 
 
 class Recipe:
@@ -34,6 +32,7 @@ class Recipe:
 
     Attributes:
         equation_arguments: The arguments that change the paper's score, not only its training.
+        incidental: The settings and arguments that are no departure from the paper.
         tables_per_entity: How many tables of ``hidden_channels`` columns the entities have.
 
     Example:
@@ -43,6 +42,7 @@ class Recipe:
     """
 
     equation_arguments: tuple[str, ...] = ()
+    incidental: tuple[str, ...] = ("seed", "validate_every")
     tables_per_entity = 1
 
     def __init__(self, name: str, model_class: type[KGEModel]) -> None:
@@ -140,7 +140,7 @@ class Recipe:
         published = self.default_arguments() | Settings().flat() | paper
         lines = []
         for name, value in plan.flat().items():
-            if name in published and name not in _INCIDENTAL and value != published[name]:
+            if name in published and name not in self.incidental and value != published[name]:
                 kind = "equation" if name in self.equation_arguments else "recipe"
                 lines.append(f"{kind}: {name}={value} (paper: {published[name]})")
         return sorted(lines)

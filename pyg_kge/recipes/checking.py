@@ -39,7 +39,7 @@ def _fits(value: Any, annotation: Any) -> bool:
     if annotation is bool:
         return value in (False, True)
     if annotation is float:
-        return type(value) in (int, float) and math.isfinite(value)
+        return type(value) in (int, float) and not math.isnan(value)
     return type(value) is annotation or annotation not in _WORDS
 
 
@@ -48,7 +48,7 @@ def _describe(annotation: Any) -> str:
         return " or ".join(map(_describe, get_args(annotation)))
     if get_origin(annotation) is Sequence:
         return f"a list, with {_describe(*get_args(annotation))} in each place"
-    return _WORDS[annotation]
+    return _WORDS.get(annotation, str(annotation))
 
 
 def check_type(name: str, value: Any, annotation: Any) -> None:

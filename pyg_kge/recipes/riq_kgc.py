@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ..data import KnowledgeGraph
+from ..data.adjacency import HIDING_ARGUMENTS
 from ..kernels.devices import is_host
 from .base import DROPOUT_RATES, Recipe, SearchSpace
 from .scaling import NARROW_FROM, SAMPLED_FROM, fast_precision, scaled_sizes
@@ -56,6 +57,7 @@ COMPACT = {
 
 class RiQKGCRecipe(Recipe):
     equation_arguments = ("loop_bias", "normalize", "shortcut", "ablation")
+    incidental = (*Recipe.incidental, *HIDING_ARGUMENTS, "sampler")
 
     def preset(self, graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
         if best and not is_host(device) and graph.num_nodes < NARROW_FROM:

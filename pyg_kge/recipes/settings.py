@@ -1,5 +1,6 @@
 """Everything that decides a run's weights, besides its graph."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -60,8 +61,8 @@ def _check(name: str, value: Any) -> None:
         raise ValueError(f"Unknown {name} {value!r}: use {' or '.join(CHOICES[name])}.")
     if name in _POSITIVE and not value > 0:
         raise ValueError(f"{name} must be above 0, not {value!r}.")
-    if isinstance(value, int | float) and value < 0:
-        raise ValueError(f"{name} must be at least 0, not {value!r}.")
+    if isinstance(value, int | float) and not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be finite and at least 0, not {value!r}.")
 
 
 @dataclass

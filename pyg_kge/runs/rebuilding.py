@@ -7,6 +7,7 @@ from torch import Tensor
 from torch_geometric.nn.kge import KGEModel
 
 from ..data import KnowledgeGraph
+from ..data.adjacency import HIDING_ARGUMENTS
 from ..data.triples import select, with_inverses
 from ..nn import Blend
 from ..nn.adapters import declarations
@@ -53,14 +54,12 @@ def differing_arguments(model: KGEModel, plan: Plan) -> list[str]:
     saved = plan.arguments
     if plan.model in RECIPES:
         saved = RECIPES[plan.model].default_arguments() | saved
-    return [
-        f"{name}={value!r} where the run has {saved[name]!r}"
-        for name, value in as_json(declarations(model).arguments()).items()
-        # None leaves the choice to training.
-        if name in saved
-        and value != saved[name]
-        and not (value is None and name.startswith("hide_"))
-    ]
+    differences = []
+    for name, value in as_json(declarations(model).arguments()).items():
+        left_to_the_graph = name in HIDING_ARGUMENTS and value is None
+        if name in saved and value != saved[name] and not left_to_the_graph:
+            differences.append(f"{name}={value!r} where the run has {saved[name]!r}")
+    return differences
 
 
 def _probe_scores(run: Predictor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch_geometric.nn.kge import KGEModel
 
 from ..data import KnowledgeGraph
+from ..data.adjacency import HIDING_ARGUMENTS
 from ..data.provenance import adjacencies, check_compatible, provenance_of
 from ..data.triples import sorted_unique
 from ..nn.adapters import declarations
@@ -33,7 +34,7 @@ def _starting_values(
         raise ValueError(f"The run to start from holds {old.plan.model}, not {recipe.name}.")
     # What to hide depends on the graph, and is decided anew.
     kept = {
-        name: value for name, value in old.plan.arguments.items() if not name.startswith("hide_")
+        name: value for name, value in old.plan.arguments.items() if name not in HIDING_ARGUMENTS
     }
     if preset is None:
         return old.plan.settings.flat() | kept | given, old.plan.preset
