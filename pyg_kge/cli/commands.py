@@ -1,6 +1,7 @@
 """Puts the commands together, and turns a user's error into one line."""
 
 import sys
+import warnings
 
 import typer
 
@@ -32,6 +33,8 @@ def main() -> None:
     )
     for command in COMMANDS:
         app.command()(with_option_groups(command))  # type: ignore[arg-type]
+    # PyG raises this on import, and a user of the command can do nothing about it.
+    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="pyg-kge")
