@@ -10,6 +10,7 @@ from .base import Recipe, SearchSpace
 from .scaling import (
     MEDIUM_FROM,
     NARROW_FROM,
+    SAMPLED_FROM,
     fast_precision,
     scaled_epochs,
     scaled_sizes,
@@ -53,7 +54,9 @@ class TransERecipe(ClassicRecipe):
     def preset(self, graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
         values = scaled_sizes(graph, 512 if best else 256, 50 if best else 20)
         values["sparse"] = wants_sparse(graph, device)
-        return values | {"p_norm": 2, "lr": 1e-2, "logit_scale": 20}
+        # Telling a few entities apart takes only a small range of logits, and a large one overfits.
+        logit_scale = 3 if graph.num_nodes < SAMPLED_FROM else 20
+        return values | {"p_norm": 2, "lr": 1e-2, "logit_scale": logit_scale}
 
 
 class RotatERecipe(ClassicRecipe):
