@@ -1,18 +1,21 @@
 """Index arithmetic on triples, held as ``(head, relation, tail)`` tensors."""
 
+from typing import TypeVar
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 Triples = tuple[Tensor, Tensor, Tensor]
+Index = TypeVar("Index", int, Tensor)
 
 
 def triples_of(data: Data) -> Triples:
     return data.edge_index[0], data.edge_type, data.edge_index[1]
 
 
-def inverse_relation(rel: Tensor, num_relations: int) -> Tensor:
+def inverse_relation(rel: Index, num_relations: int) -> Index:
     """Turns ``r`` into ``r + R``, and back."""
     return (rel + num_relations) % (2 * num_relations)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..data import KnowledgeGraph
-from ..data.triples import Triples, scramble
+from ..data.triples import Triples, inverse_relation, scramble
 from ..kernels.devices import device_of, work_sizes
 from ..kernels.indexing import Candidates
 from ..kernels.ranks import refuse_nan, top_of_list
@@ -58,7 +58,7 @@ class Plausibility:
             yield scores if self.logit_scale == 1 else scores * self.logit_scale
 
     def _inverse(self, rel: int) -> int:
-        return (rel + self.graph.num_relations) % (2 * self.graph.num_relations)
+        return inverse_relation(rel, self.graph.num_relations)
 
     def log_normalisers(self, source: Tensor, rel: int, pool: Candidates) -> Tensor:
         """Returns what to subtract from each query's logits, to make them log-probabilities."""

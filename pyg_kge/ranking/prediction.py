@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_geometric.nn.kge import KGEModel
 
 from ..data import KnowledgeGraph
+from ..data.labels import look_up
 from ..data.provenance import check_compatible
 from ..data.triples import Triples, as_stated, contains
 from ..kernels.devices import device_of
@@ -32,6 +33,13 @@ _TRIPLES_PER_CALL = 4096
 def _check_count(k: int) -> None:
     if k < 1:
         raise ValueError("`k` must be at least 1.")
+
+
+def _trained_index(kind: str, label: str, ids: dict[str, int], untrained: np.ndarray) -> Tensor:
+    index = look_up(kind, [label], ids)
+    if untrained[int(index)]:
+        raise ValueError(f"The {kind} {label!r} has no training fact, so nothing is known of it.")
+    return index
 
 
 class Predictor:
@@ -221,20 +229,10 @@ class Predictor:
         return self.graph.frame(triples, **columns)
 
     def _trained_entity(self, label: str) -> Tensor:
-        index = self.graph.entity_index([label])
-        if self._untrained_entities[int(index)]:
-            raise ValueError(
-                f"The entity {label!r} has no training fact, so nothing is known of it."
-            )
-        return index
+        return _trained_index("entity", label, self.graph.entity_ids, self._untrained_entities)
 
     def _trained_relation(self, label: str) -> Tensor:
-        index = self.graph.relation_index([label])
-        if self._untrained_relations[int(index)]:
-            raise ValueError(
-                f"The relation {label!r} has no training fact, so nothing is known of it."
-            )
-        return index
+        return _trained_index("relation", label, self.graph.relation_ids, self._untrained_relations)
 
     def _predict_relation(
         self, rel: int, k: int, include_known: bool, candidates: CandidateSpec

@@ -1,6 +1,7 @@
 """Builds a saved run's model again, and makes sure that it is the same model."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,11 +50,15 @@ def rebuild(
         return saved_recipe(plan, model_class).build(graph, plan.arguments, weights)
 
 
+def saved_arguments(plan: Plan) -> dict[str, Any]:
+    """Returns a run's arguments, with the defaults of its class if that is known."""
+    defaults = RECIPES[plan.model].default_arguments() if plan.model in RECIPES else {}
+    return defaults | plan.arguments
+
+
 def differing_arguments(model: KGEModel, plan: Plan) -> list[str]:
     """Describes each argument of an instance that is not the run's."""
-    saved = plan.arguments
-    if plan.model in RECIPES:
-        saved = RECIPES[plan.model].default_arguments() | saved
+    saved = saved_arguments(plan)
     differences = []
     for name, value in as_json(declarations(model).arguments()).items():
         left_to_the_graph = name in HIDING_ARGUMENTS and value is None

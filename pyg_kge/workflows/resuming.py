@@ -7,10 +7,10 @@ from torch_geometric.nn.kge import KGEModel
 from ..data import KnowledgeGraph
 from ..data.provenance import adjacencies
 from ..recipes.checking import as_json
-from ..recipes.registry import BLEND, RECIPES, ModelSpec, recipe_for
+from ..recipes.registry import BLEND, ModelSpec, recipe_for
 from ..recipes.settings import Plan
 from ..runs import Run
-from ..runs.rebuilding import differing_arguments, rebuild
+from ..runs.rebuilding import differing_arguments, rebuild, saved_arguments
 from ..runs.storage import SavedRun
 from ..runs.writer import RunWriter
 from . import growing
@@ -23,8 +23,7 @@ def _saved_values(plan: Plan) -> list[dict[str, Any]]:
         return [values for part in plan.parts for values in _saved_values(part)]
     if plan.model == BLEND:
         return [{"seed": plan.settings.seed} | plan.arguments]
-    defaults = RECIPES[plan.model].default_arguments() if plan.model in RECIPES else {}
-    return [defaults | plan.flat()]
+    return [saved_arguments(plan) | plan.flat()]
 
 
 def check_same_request(
