@@ -14,6 +14,7 @@ from pyg_kge.kernels.indexing import sparse_rows
 from pyg_kge.kernels.manhattan import distances
 from pyg_kge.kernels.product import linear
 from pyg_kge.kernels.ranks import count_rivals, place_in_list, top_of_list
+from pyg_kge.kernels.short_attention import short_attention
 from pyg_kge.nn import DistMult, Objective
 
 
@@ -21,7 +22,8 @@ from pyg_kge.nn import DistMult, Objective
 @pytest.mark.parametrize(
     ("rows", "columns", "width"), [(1, 50, 8), (40, 50, 8), (5, 3, 30), (64, 1027, 4)]
 )
-def test_the_product_and_its_gradients(rows, columns, width):
+def test_the_product_and_its_gradients(rows, columns, width, monkeypatch):
+    monkeypatch.setattr(product, "onednn_trains_faster", lambda: True)
     inputs = [
         torch.randn(shape, requires_grad=True)
         for shape in ((rows, width), (columns, width), (columns,))
@@ -162,3 +164,17 @@ def test_threads_change_nothing(options, example, monkeypatch):
         run = fit("cope", example, preset="paper", epochs=1, hidden_channels=8, **options)
         results.append((run.model.state_dict(), run.metrics["test"]["mean_rank"]))
     assert_close(*results, rtol=1e-3, atol=1e-4)
+
+
+def test_short_attention_equals_torchs_with_the_same_dropout():
+    q_bounds, kv_bounds = [0, 2, 3, 6], [0, 4, 5, 8]
+    q, kv = torch.randn(6, 2, 5, requires_grad=True), torch.randn(8, 2, 2, 5, requires_grad=True)
+    keep, parts = 2.0 * (torch.rand(6, 2, 4) < 0.7), []
+    for i in range(3):
+        rows, (key, value) = slice(*q_bounds[i : i + 2]), kv[slice(*kv_bounds[i : i + 2])].unbind(1)
+        weights = (torch.einsum("ihc,jhc->ihj", q[rows], key) / 5**0.5).softmax(2)
+        parts.append(torch.einsum("ihj,jhc->ihc", weights * keep[rows, :, : len(key)], value))
+    ours = short_attention(q, kv, torch.tensor(q_bounds), torch.tensor(kv_bounds), keep)
+    wanted, slope = torch.cat(parts), torch.randn(6, 2, 5)
+    assert_close(ours, wanted)
+    assert_close(*(torch.autograd.grad(out, (q, kv), slope) for out in (ours, wanted)))

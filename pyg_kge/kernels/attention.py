@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .devices import is_host
+from .dropout import dropout
+from .short_attention import short_attention
 
 # A GPU's attention kernels pay for whole tiles of this many tokens.
 TILE = 64
@@ -45,42 +47,25 @@ class Attention(Protocol):
         """
 
 
-def attention_within(sequences: Sequences) -> Attention:
-    """Prepares the masks, which all the layers of a Transformer share."""
-    return _Padded(sequences) if is_host(sequences.start.device) else _Tiled(sequences)
+def attention_within(sequences: Sequences, tokens: Tensor, rate: float) -> Attention:
+    """Prepares what all the layers of a Transformer share. ``rate`` is the weights' dropout."""
+    if is_host(tokens.device) and tokens.dtype != torch.float64:
+        return _Looped(sequences, rate)
+    return _Tiled(sequences, rate)
 
 
-def _attend(q: Tensor, kv: Tensor, mask: Tensor | None) -> Tensor:
-    """Takes ``q [groups, L, heads, c]`` and ``kv [groups, L', 2, heads, c]``."""
-    q, k, v = (x.transpose(1, 2) for x in (q, *kv.unbind(2)))
-    return F.scaled_dot_product_attention(q, k, v, attn_mask=mask).transpose(1, 2).flatten(0, 1)
+class _Looped:
+    """Visits each sequence in turn, which is the least arithmetic. There is no filler."""
 
-
-class _Padded:
-    """Gives each sequence a row of its own, which is the least arithmetic. There is no filler."""
-
-    def __init__(self, sequences: Sequences) -> None:
-        sequence, start, longest, uniform = sequences
-        self.shape = len(start), longest
-        self.cell: Tensor | None = None
-        self.mask: Tensor | None = None
-        if not uniform:
-            column = torch.arange(len(sequence), device=start.device) - start[sequence]
-            self.cell = sequence * longest + column
-            lengths = sequence.bincount(minlength=len(start))
-            self.mask = torch.arange(longest, device=start.device) < lengths[:, None, None, None]
-
-    def _pad(self, tokens: Tensor) -> Tensor:
-        if self.cell is not None:
-            cells = tokens.new_zeros(math.prod(self.shape), *tokens.shape[1:])
-            tokens = cells.index_copy_(0, self.cell, tokens)
-        return tokens.unflatten(0, self.shape)
+    def __init__(self, sequences: Sequences, rate: float) -> None:
+        self.bounds = F.pad(sequences.start, (0, 1), value=len(sequences.sequence))
+        self.longest, self.rate = sequences.longest, rate
 
     def __call__(self, q: Tensor, kv: Tensor, reads: int | None) -> Tensor:
-        if reads:
-            return _attend(q.unflatten(0, (-1, reads)), self._pad(kv), self.mask)
-        attended = _attend(self._pad(q), self._pad(kv), self.mask)
-        return attended if self.cell is None else attended.index_select(0, self.cell)
+        q_bounds = reads * torch.arange(len(self.bounds), device=q.device) if reads else self.bounds
+        ones = torch.ones(*q.shape[:2], self.longest, dtype=torch.float32, device=q.device)
+        keep = dropout(ones, self.rate, training=True)
+        return short_attention(q.float(), kv.float(), q_bounds, self.bounds, keep).to(q.dtype)
 
 
 class _Tiled:
@@ -90,8 +75,8 @@ class _Tiled:
     to a band of three.
     """
 
-    def __init__(self, sequences: Sequences) -> None:
-        self.sequences, self.banded = sequences, not sequences.uniform
+    def __init__(self, sequences: Sequences, rate: float) -> None:
+        self.sequences, self.banded, self.rate = sequences, not sequences.uniform, rate
         if self.banded:
             self.tile = TILE * math.ceil(sequences.longest / TILE)
         else:
@@ -116,6 +101,9 @@ class _Tiled:
         read = self.sequences.first_tokens(reads) if reads else None
         if read is not None:
             q = q.new_zeros(len(kv), *q.shape[1:]).index_copy(0, read, q)
+        tiles = self._tiles(q), *self._in_reach(self._tiles(kv)).unbind(2)
+        queries, keys, values = (tile.transpose(1, 2) for tile in tiles)
         with _CHOOSING_BACKENDS, sdpa_kernel(_BACKENDS):
-            attended = _attend(self._tiles(q), self._in_reach(self._tiles(kv)), self.mask)
+            attended = F.scaled_dot_product_attention(queries, keys, values, self.mask, self.rate)
+        attended = attended.transpose(1, 2).flatten(0, 1)
         return attended[: len(kv)] if read is None else attended.index_select(0, read)

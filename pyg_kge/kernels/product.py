@@ -1,7 +1,7 @@
 """Matrix products, by the fastest route on each device.
 
-On a CPU, torch sends float32 products to MKL. oneDNN is twice as fast on AMD processors, and gives
-equal rows equal bits wherever they stand in a product, which keeps ties tied.
+On a CPU, torch sends float32 products to MKL. oneDNN is twice as fast on AMD processors with
+AVX-512, and gives equal rows equal bits wherever they stand in a product, which keeps ties tied.
 """
 
 import platform
@@ -38,6 +38,12 @@ def has_onednn() -> bool:
         return False
 
 
+@cache
+def onednn_trains_faster() -> bool:
+    """Without AVX-512 it only matches MKL, and still compiles for a millisecond at a new shape."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -68,5 +74,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     in_float32 = applies(x) and product_dtype(x) == torch.float32
     if not (in_float32 and x.numel() and weight.numel() and has_onednn()):
         return F.linear(x, weight, bias)
-    x, weight = x.contiguous(), weight.contiguous()
-    return _Linear.apply(x, weight, bias) if torch.is_grad_enabled() else _product(x, weight, bias)
+    if not torch.is_grad_enabled():
+        return _product(x.contiguous(), weight.contiguous(), bias)
+    if onednn_trains_faster():
+        return _Linear.apply(x.contiguous(), weight.contiguous(), bias)
+    return F.linear(x, weight, bias)

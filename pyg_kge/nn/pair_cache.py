@@ -28,7 +28,7 @@ class PairCache:
     def __call__(self, keys: Tensor) -> Tensor:
         self.calls += 1
         # A single prediction would spend longer on clearing the table than on its answer.
-        if self.calls == 1 or self.num_keys > _LARGEST_TABLE:
+        if self.calls == 1 or self.num_keys > _LARGEST_TABLE or not len(keys):
             return encode_distinct(self.encode, keys)
         capacity = min(self.num_keys, _LARGEST_TABLE // self.dimension) + 1
         unseen = keys if self.tables is None else keys[self.tables[0][keys] == 0]

@@ -37,52 +37,51 @@ def _with_flags(tokens: Tensor, count: int) -> Tensor:
     return F.pad(tokens, (0, 0, count, 0))
 
 
-def _rotations(
-    model: RiQWeights, entity: Tensor, head: Tensor, rel: Tensor, target: Tensor | None
-) -> Tensor:
+def _hop_means(model: RiQWeights, head: Tensor, rel: Tensor, target: Tensor | None) -> Tensor:
+    """Returns ``[B, 3, d]``, or without the far hops ``[B, 0, d]``."""
+    if not model.uses.far_hops:
+        return model.mask_token.new_zeros(len(head), 0, model.hidden_channels)
+    far, live = model.far_hops(head, rel, target)
+    return group_means(rows(model.node_emb, slice(None)), far, live, model.hop_sizes)
+
+
+def _rotations(model: RiQWeights, entity: Tensor, hops: Tensor, rel: Tensor) -> Tensor:
     """Returns M_q, ``[B, 3 or 1, d]``."""
     entity, relation = entity[:, None], model.rel_emb(rel)[:, None]
     if not model.uses.rotation:
         return entity.expand(-1, 3, -1)
     if model.uses.instantiation:
-        tokens = [entity, relation]
-        if model.uses.far_hops:
-            far, live = model.neighborhoods.far_hops(head, rel, target)
-            table = rows(model.node_emb, slice(None))
-            tokens.append(group_means(table, far, live, model.neighborhoods.hop_sizes))
-        inputs = _with_flags(torch.cat(tokens, 1), 2)
+        inputs = _with_flags(torch.cat([entity, relation, hops], 1), 2)
         flags = model.instantiation(inputs + model.instantiation_types[: inputs.size(1)], reads=2)
         relation = torch.cat([relation, flags.to(relation.dtype)], 1)
     return model.rotate(entity, relation)
 
 
-def _encode_pairs(model: RiQWeights, keys: Tensor) -> Tensor:
-    """Runs T_n on the keys ``entity * 2R + relation``."""
-    entity, rel = keys // (2 * model.num_relations), keys % (2 * model.num_relations)
-    tokens = torch.stack([model.entity_or_mask(entity), model.rel_emb(rel)], 1)
-    tokens = dropout(tokens, model.embedding_dropout, model.training)
-    return model.pair_encoder(_with_flags(tokens, 1) + model.pair_types, reads=1)[:, 0]
+def _encode_pairs(model: RiQWeights, entity: Tensor, rel: Tensor) -> Tensor:
+    """Runs T_n on the embeddings ``entity [P, d]`` with their relations."""
+    tokens = torch.stack([torch.zeros_like(entity), entity, model.rel_emb(rel)], 1)
+    tokens = dropout(tokens + model.pair_types, model.embedding_dropout, model.training)
+    return model.pair_encoder(tokens, reads=1)[:, 0]
 
 
-def _pairs(model: RiQWeights, entity: Tensor, rel: Tensor) -> Tensor:
-    """Returns the rows of M_n for some pairs."""
-    span, encode = 2 * model.num_relations, partial(_encode_pairs, model)
-    keys = entity * span + rel
+def _encode_neighbors(model: RiQWeights, edge: Tensor) -> Tensor:
+    """Returns the rows of M_n for some edges of the adjacency."""
+    span, adjacency = 2 * model.num_relations, model.neighborhoods.adjacency
+    keys = adjacency.neighbor[edge].long() * span + adjacency.rel[edge]
+
+    def encode(keys: Tensor) -> Tensor:
+        return _encode_pairs(model, model.node_emb(keys // span), keys % span)
+
     if not in_inference():
         return encode_distinct(encode, keys)
-    new_cache = partial(PairCache, encode, (model.num_nodes + 1) * span, model.hidden_channels)
+    new_cache = partial(PairCache, encode, model.num_nodes * span, model.hidden_channels)
     return cached(model, "pairs", new_cache)(keys)
 
 
 def _decode(
-    model: RiQWeights,
-    entity: Tensor,
-    head: Tensor,
-    shown: Tensor,
-    rel: Tensor,
-    target: Tensor | None,
-) -> Tensor:
-    """Returns T_m's outputs ``[B, 2, d]``, at its flag and at the source."""
+    model: RiQWeights, entity: Tensor, head: Tensor, rel: Tensor, target: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Returns e_o and e_pred, for the sources as they are shown, ``entity``."""
     edge, live = model.first_hop(head, rel, target)
     if model.training and target is not None and needs_fixed_shapes(head.device):
         slots = packing.fill_slots(live, model.neighbor_counts.slots(len(head)))
@@ -90,42 +89,45 @@ def _decode(
     else:
         counts = live.sum(1)
         slots, most_neighbors = packing.fill_slots(live, int(counts.sum())), int(counts.max())
-    edge, adjacency = edge.flatten()[slots.cell], model.neighborhoods.adjacency
 
-    entities = torch.cat([shown, adjacency.neighbor[edge].long()])
-    m_n = _pairs(model, entities, torch.cat([rel, adjacency.rel[edge].long()]))
-    source, neighbors = m_n.to(entity.dtype).split([len(head), len(edge)])
-    m_q = _rotations(model, entity, head, rel, target)
+    source = _encode_pairs(model, entity, rel).to(entity.dtype)
+    neighbors = _encode_neighbors(model, edge.flatten()[slots.cell]).to(entity.dtype)
+    hops = _hop_means(model, head, rel, target)
+    m_q = _rotations(model, entity, hops, rel)
 
     fixed, types = _with_flags(torch.cat([source[:, None], m_q], 1), 1), model.decoder_types
     fixed, neighbors = fixed + types[: fixed.size(1)], neighbors + types[-1]
     tokens, sequences = packing.interleave(fixed, neighbors, slots, most_neighbors)
-    return model.decoder(tokens, 2, sequences)
+    # T_m's output at the source serves only to recover it.
+    reads = 2 if model.training and model.recovery_weight else 1
+    outputs = model.decoder(dropout(tokens, model.dropout, model.training), reads, sequences)
+    e_o = model.with_shortcut(apply(model.output, outputs[:, 0]), entity, rel)
+    return e_o, outputs[:, -1]
 
 
 def _decode_distinct(model: RiQWeights, head: Tensor, rel: Tensor) -> Tensor:
-    """Returns T_m's flag ``[B, d]``. PyG's ``test`` repeats one query for every candidate."""
+    """Returns e_o ``[B, d]``. PyG's ``test`` repeats one query for every candidate."""
     if not len(head):
         return model.node_emb(head)
     span = 2 * model.num_relations
     distinct, slot = (head * span + rel).unique(return_inverse=True)
     step = max(1, work_sizes(head.device).activations // model.hidden_channels)
-    flags = []
+    vectors = []
     for keys in distinct.split(step):
         source, relation = keys // span, keys % span
-        flags.append(_decode(model, model.node_emb(source), source, source, relation, None)[:, 0])
-    return torch.cat(flags).index_select(0, slot)
+        vectors.append(_decode(model, model.node_emb(source), source, relation, None)[0])
+    return torch.cat(vectors).index_select(0, slot)
 
 
 def encode(model: RiQWeights, head: Tensor, rel: Tensor, target: Tensor | None) -> RiQQuery:
-    entity = model.node_emb(head)
+    entity = shown = model.node_emb(head)
     recovered = recovers = None
     if target is None:
-        flag = _decode_distinct(model, head, rel)
+        vector = _decode_distinct(model, head, rel)
     else:
-        shown, recovers = model.noisy_source(head) if model.training else (head, None)
-        flag, recovered = _decode(model, entity, head, shown, rel, target).unbind(1)
-    vector = model.with_shortcut(apply(model.output, flag), entity, rel)
+        if model.training:
+            shown, recovers = model.noisy_source(entity)
+        vector, recovered = _decode(model, shown, head, rel, target)
     return RiQQuery(head, rel, entity, vector, recovered, recovers)
 
 

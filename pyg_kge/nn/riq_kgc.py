@@ -18,26 +18,27 @@ from .riq_fast import RiQQuery
 from .riq_weights import RiQWeights
 
 
-def hop_means(model: "RiQKGC", head: Tensor, rel: Tensor, target: Tensor | None) -> list[Tensor]:
-    """Section 3.2: the mean embeddings of hops 2, 3 and 4; zero for an empty hop."""
-    entities, visible = model.neighborhoods.far_hops(head, rel, target)
+def hop_means(model: "RiQKGC", head: Tensor, rel: Tensor, target: Tensor | None) -> Tensor:
+    """Section 3.2: the mean embeddings ``[B, 3, d]`` of hops 2, 3 and 4; zero for an empty hop."""
+    if not model.uses.far_hops:
+        return model.mask_token.new_zeros(len(head), 0, model.hidden_channels)
+    entities, visible = model.far_hops(head, rel, target)
     means = []
     for entity, live in zip(entities.split(model.hop_sizes, 1), visible.split(model.hop_sizes, 1)):
         total = (model.node_emb(entity.clamp(min=0)) * live[..., None]).sum(1)
         means.append(total / live.sum(1, keepdim=True).clamp(min=1))
-    return means
+    return torch.stack(means, 1)
 
 
-def rotations(model: "RiQKGC", head: Tensor, rel: Tensor, target: Tensor | None) -> Tensor:
+def rotations(model: "RiQKGC", e_s: Tensor, hops: Tensor, rel: Tensor) -> Tensor:
     """Eq. 4: M_q, the source rotated by the relation and by T_r's two instances of it."""
-    e_s, e_r = model.node_emb(head), model.rel_emb(rel)
+    e_r = model.rel_emb(rel)
     if not model.uses.rotation:
         return torch.stack([e_s, e_s, e_s], 1)
     relations = [e_r]
     if model.uses.instantiation:
         flag = torch.zeros_like(e_s)
-        hops = hop_means(model, head, rel, target) if model.uses.far_hops else []
-        tokens = torch.stack([flag, flag, e_s, e_r, *hops], 1)
+        tokens = torch.stack([flag, flag, e_s, e_r, *hops.unbind(1)], 1)
         outputs = model.instantiation.reference(
             tokens + model.instantiation_types[: tokens.size(1)]
         )
@@ -46,7 +47,7 @@ def rotations(model: "RiQKGC", head: Tensor, rel: Tensor, target: Tensor | None)
 
 
 def neighbor_matrix(
-    model: "RiQKGC", head: Tensor, shown: Tensor, rel: Tensor, target: Tensor | None
+    model: "RiQKGC", e_s: Tensor, head: Tensor, rel: Tensor, target: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Eq. 5: M_n, T_n's flag for the source and for each neighbour. Also which of those exist."""
     adjacency = model.neighborhoods.adjacency
@@ -54,27 +55,27 @@ def neighbor_matrix(
     live_first = (~live).argsort(dim=1, stable=True)[:, : model.first_hop_size]
     edge, live = edge.gather(1, live_first), live.gather(1, live_first)
 
-    entities = model.entity_or_mask(torch.cat([shown[:, None], adjacency.neighbor[edge]], 1))
+    entities = torch.cat([e_s[:, None], model.node_emb(adjacency.neighbor[edge])], 1)
     relations = model.rel_emb(torch.cat([rel[:, None], adjacency.rel[edge]], 1))
-    pairs = F.dropout(
-        torch.stack([entities, relations], 2), model.embedding_dropout, model.training
-    )
-    tokens = torch.cat([torch.zeros_like(pairs[:, :, :1]), pairs], 2) + model.pair_types
+    tokens = torch.stack([torch.zeros_like(entities), entities, relations], 2) + model.pair_types
+    tokens = F.dropout(tokens, model.embedding_dropout, model.training)
     return model.pair_encoder.reference(tokens.flatten(0, 1))[:, 0].view_as(entities), live
 
 
 def decode(
-    model: "RiQKGC", head: Tensor, shown: Tensor, rel: Tensor, target: Tensor | None
+    model: "RiQKGC", e_s: Tensor, head: Tensor, rel: Tensor, target: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """Eqs. 6 and 7: returns e_o and e_pred."""
-    m_n, live = neighbor_matrix(model, head, shown, rel, target)
-    m_q, types = rotations(model, head, rel, target), model.decoder_types
+    """Eqs. 6 and 7: returns e_o and e_pred. Where ``e_s`` is masked, only the context is left."""
+    m_n, live = neighbor_matrix(model, e_s, head, rel, target)
+    hops = hop_means(model, head, rel, target)
+    m_q, types = rotations(model, e_s, hops, rel), model.decoder_types
     flag = types[:1].expand(len(head), 1, -1)
     source, neighbors = m_n[:, :1] + types[1], m_n[:, 1:] + types[5]
     m_m = torch.cat([flag, source, neighbors, m_q + types[2 : 2 + m_q.size(1)]], 1)  # Eq. 6
+    m_m = F.dropout(m_m, model.dropout, model.training)
     outputs = model.decoder.reference(m_m, F.pad(live, (2, m_q.size(1)), value=True))
     e_o = model.output(outputs[:, 0])  # Eq. 7
-    return model.with_shortcut(e_o, model.node_emb(head), rel), outputs[:, 1]
+    return model.with_shortcut(e_o, e_s, rel), outputs[:, 1]
 
 
 def similarity(model: "RiQKGC", e_o: Tensor, table: Tensor, head: Tensor, rel: Tensor) -> Tensor:
@@ -84,15 +85,15 @@ def similarity(model: "RiQKGC", e_o: Tensor, table: Tensor, head: Tensor, rel: T
 
 def reference_scores(model: "RiQKGC", head: Tensor, rel: Tensor) -> Tensor:
     """Eqs. 4 to 8, for all entities. ``model.score`` gives the same numbers faster."""
-    e_o, _ = decode(model, head, head, rel, None)
+    e_o, _ = decode(model, model.node_emb(head), head, rel, None)
     return similarity(model, e_o, model.node_emb.weight, head, rel)
 
 
 def reference_loss(model: "RiQKGC", head: Tensor, rel: Tensor, tail: Tensor) -> Tensor:
     """Eqs. 9 to 11. ``model.loss`` gives the same number faster."""
     source, rel, target = with_inverses(head, rel, tail, model.num_relations)
-    shown, recovers = model.noisy_source(source)
-    e_o, e_pred = decode(model, source, shown, rel, target)
+    e_s, recovers = model.noisy_source(model.node_emb(source))
+    e_o, e_pred = decode(model, e_s, source, rel, target)
     table = F.dropout(model.node_emb.weight, model.embedding_dropout, model.training)
     smoothing = model.objective.label_smoothing
 
@@ -101,6 +102,7 @@ def reference_loss(model: "RiQKGC", head: Tensor, rel: Tensor, tail: Tensor) -> 
     scores = e_pred[recovers] @ table.T
     loss_pred = F.cross_entropy(scores, source[recovers], label_smoothing=smoothing)  # Eq. 10
     norm = model.node_emb(source).square().sum(1).mean()
+    norm = norm + model.output_penalty * e_o.square().sum(1).mean()  # Ours; 0 in the paper.
     beta, gamma = model.recovery_weight, model.objective.regularization
     return loss_out + beta * loss_pred + gamma * norm  # Eq. 11
 
@@ -119,13 +121,13 @@ class RiQKGC(RiQWeights[RiQQuery]):
         layers: The depths of T_r, T_n and T_m.
         heads: The attention heads of each layer.
         feed_forward: The hidden width of each layer; ``4 * hidden_channels`` by default.
-        num_neighbors: First-hop neighbours a query.
+        num_neighbors: First-hop neighbours a query. Training draws them anew at each step.
         neighbor_dropout: The fraction of them that training drops.
         hop_sizes: Entities sampled from hops 2, 3 and 4.
-        dropout: Dropout on each sub-layer's output.
+        dropout: Dropout in the Transformers, and on T_m's inputs.
         embedding_dropout: Dropout on T_n's inputs and on the candidates.
-        source_noise: How often training masks the source in T_n, replaces it, or keeps it but
-            still recovers it.
+        source_noise: How often training masks the source, replaces it, or keeps it but still
+            recovers it.
         recovery_weight: The weight of recovering the source, in the loss.
         normalize: Not in the paper: rotates by unit quaternions.
         loop_bias: Not in the paper: a bias for each relation, where ``tail == head``.
@@ -137,6 +139,9 @@ class RiQKGC(RiQWeights[RiQQuery]):
         hide_twins: Hides the edges that state its fact again. ``from_graph`` and ``fit`` decide
             both, unless they are given.
         sparse: Not supported.
+        route_dropout: Not in the paper: the fraction of the routes to hops 2 to 4 that training
+            drops.
+        output_penalty: Not in the paper: the weight of e_o's squared norm in the regulariser.
 
     Example:
         >>> graph = datasets.load("example")
@@ -157,6 +162,10 @@ class RiQKGC(RiQWeights[RiQQuery]):
         if query.recovers is None or not self.recovery_weight:
             return super().query_loss(query, target)
         return riq_fast.loss_with_recovery(self, query, target)
+
+    def penalty(self, query: RiQQuery) -> Tensor:
+        output_norm = query.vector.float().square().sum(1).mean()
+        return super().penalty(query) + self.output_penalty * output_norm
 
     def can_be_captured(self) -> bool:
         return self.training and super().can_be_captured()

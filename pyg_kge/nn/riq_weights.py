@@ -20,6 +20,7 @@ from .transformer import Transformer
 # The extensions act on scores directly, so they must move faster than the Transformers' weights.
 _SHORTCUT_SCALE, _LOOP_SCALE = 25, 10
 _LARGEST_HOP = 2000
+_DEVIATION, _PAPER_WIDTH = 0.02, 320
 
 
 class Components(NamedTuple):
@@ -74,14 +75,16 @@ class RiQWeights(GraphModel[Q], QueryModel[Q]):
         hide_pairs: bool | None = None,
         sparse: bool = False,
         hide_twins: bool | None = None,
+        route_dropout: float = 0.0,
+        output_penalty: float = 0.0,
     ) -> None:
         super().__init__(num_nodes, num_relations, hidden_channels)
         self.layers, self.heads, self.feed_forward = list(layers), heads, feed_forward
         self.num_neighbors, self.neighbor_dropout = num_neighbors, neighbor_dropout
-        self.hop_sizes, self.sampler = list(hop_sizes), sampler
+        self.hop_sizes, self.sampler, self.route_dropout = list(hop_sizes), sampler, route_dropout
         self.dropout, self.embedding_dropout = dropout, embedding_dropout
         self.source_noise, self.recovery_weight = list(source_noise), recovery_weight
-        self.normalize, self.ablation = normalize, ablation
+        self.normalize, self.ablation, self.output_penalty = normalize, ablation, output_penalty
         self._check_arguments(sparse)
         self.uses = ABLATIONS[ablation]
 
@@ -94,9 +97,9 @@ class RiQWeights(GraphModel[Q], QueryModel[Q]):
         degree = adjacency.start.diff()
         self.neighbor_counts = NeighborCounts.measure(degree, self.first_hop_size, neighbor_dropout)
 
-        def transformer(depth: int) -> Transformer:
+        def transformer(depth: int, hidden_dropout: float = 0.0) -> Transformer:
             width = feed_forward or 4 * hidden_channels
-            return Transformer(hidden_channels, heads, width, depth, dropout)
+            return Transformer(hidden_channels, heads, width, depth, dropout, hidden_dropout)
 
         def vectors(*count: int) -> Parameter:
             return Parameter(torch.empty(*count, hidden_channels))
@@ -105,7 +108,7 @@ class RiQWeights(GraphModel[Q], QueryModel[Q]):
             self.instantiation = transformer(layers[0])  # T_r
             self.instantiation_types = vectors(7)  # One for each kind of token.
         self.pair_encoder, self.pair_types = transformer(layers[1]), vectors(3)  # T_n
-        self.decoder, self.decoder_types = transformer(layers[2]), vectors(6)  # T_m
+        self.decoder, self.decoder_types = transformer(layers[2], dropout), vectors(6)  # T_m
         self.output = Linear(hidden_channels, hidden_channels)
         self.mask_token = vectors()
         self.loop_bias = Parameter(torch.empty(2 * num_relations)) if loop_bias else None
@@ -140,6 +143,10 @@ class RiQWeights(GraphModel[Q], QueryModel[Q]):
             raise ValueError(f"Unknown sampler {self.sampler!r}: use {' or '.join(SAMPLERS)}.")
 
     def reset_parameters(self) -> None:
+        # HittER's deviation suits its width. Narrower layers would pass on so little of a
+        # neighbour that training stalls, so they start at the deviation that keeps a vector's size.
+        is_narrow = self.hidden_channels < _PAPER_WIDTH
+        layer_deviation = self.hidden_channels**-0.5 if is_narrow else _DEVIATION
         for module in self.modules():
             for name, parameter in module.named_parameters(recurse=False):
                 if name == "bias":
@@ -147,7 +154,8 @@ class RiQWeights(GraphModel[Q], QueryModel[Q]):
                 elif isinstance(module, LayerNorm):
                     init.ones_(parameter)
                 else:
-                    init.normal_(parameter, std=0.02)
+                    is_layer = isinstance(module, Linear)
+                    init.normal_(parameter, std=layer_deviation if is_layer else _DEVIATION)
 
     @classmethod
     def for_weights(
@@ -158,33 +166,30 @@ class RiQWeights(GraphModel[Q], QueryModel[Q]):
         return model
 
     def arguments(self) -> dict[str, Any]:
-        extensions = {
-            "loop_bias": self.loop_bias is not None,
-            "shortcut": self.shortcut is not None,
-        }
-        return super().arguments() | extensions
+        extensions = "loop_bias", "shortcut"
+        return super().arguments() | {name: getattr(self, name) is not None for name in extensions}
 
-    def noisy_source(self, head: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the source as T_n sees it (N is the mask), and which rows must recover it."""
+    def noisy_source(self, e_s: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the sources as the whole model sees them, and which rows must recover theirs."""
         masked, replaced, kept = self.source_noise
-        draw = torch.rand(len(head), device=head.device)
-        shown = torch.where(
-            draw < masked + replaced, torch.randint_like(head, self.num_nodes), head
-        )
-        return shown.masked_fill(draw < masked, self.num_nodes), draw < masked + replaced + kept
-
-    def entity_or_mask(self, index: Tensor) -> Tensor:
-        """Looks entities up. Entity N is the mask."""
-        masked = index == self.num_nodes
-        entity = self.node_emb(index.masked_fill(masked, 0))
-        return torch.where(masked[..., None], self.mask_token, entity)
+        draw = torch.rand(len(e_s), 1, device=e_s.device)
+        other = self.node_emb(torch.randint(self.num_nodes, (len(e_s),), device=e_s.device))
+        shown = torch.where(draw < masked + replaced, other.detach(), e_s)
+        shown = torch.where(draw < masked, self.mask_token, shown)
+        return shown, draw[:, 0] < masked + replaced + kept
 
     def first_hop(self, head: Tensor, rel: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor]:
         """Returns edges ``[B, ?]`` of the adjacency, and which of them the queries use."""
-        edge, live = self.neighborhoods.first_hop(head, rel, target, self.first_hop_size)
+        count, drawn = self.first_hop_size, self.training
+        edge, live = self.neighborhoods.first_hop(head, rel, target, count, drawn)
         if self.training and self.neighbor_dropout:
             live &= torch.rand(live.shape, device=live.device) >= self.neighbor_dropout
         return edge, live
+
+    def far_hops(self, head: Tensor, rel: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Returns the entities ``[B, ?]`` of hops 2 to 4, and which of them the queries use."""
+        rate = self.route_dropout if self.training else 0.0
+        return self.neighborhoods.far_hops(head, rel, target, rate)
 
     # Our extensions. Without them, these are the paper's product, its e_o, and nothing.
 
@@ -193,13 +198,11 @@ class RiQWeights(GraphModel[Q], QueryModel[Q]):
         turn = quaternion.normalize(relation) if self.normalize else relation
         return quaternion.hamilton(entity, turn)
 
-    def with_shortcut(self, e_o: Tensor, entity: Tensor, rel: Tensor) -> Tensor:
+    def with_shortcut(self, e_o: Tensor, e_s: Tensor, rel: Tensor) -> Tensor:
         """Adds one more rotation of the source, if the model has ``shortcut``."""
         if self.shortcut is None:
             return e_o
-        return e_o + quaternion.hamilton(
-            entity, _SHORTCUT_SCALE * self.shortcut.index_select(0, rel)
-        )
+        return e_o + quaternion.hamilton(e_s, _SHORTCUT_SCALE * self.shortcut.index_select(0, rel))
 
     def loop_scores(self, rel: Tensor) -> Tensor:
         """Returns what each query adds to the score of its own entity, ``[B]``."""

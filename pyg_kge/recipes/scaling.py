@@ -41,6 +41,12 @@ def scaled_sizes(graph: KnowledgeGraph, dimension: int, epochs: float) -> dict[s
     }
 
 
+def has_few_facts(graph: KnowledgeGraph) -> bool:
+    """Whether two thirds of the training queries are about an entity with under 10 triples."""
+    degrees = graph.degrees
+    return 3 * int(degrees[degrees < 10].sum()) >= 2 * int(degrees.sum())
+
+
 def wants_sparse(graph: KnowledgeGraph, device: torch.device) -> bool:
     """A GPU passes over a table cheaply, and can replay only a step with dense gradients."""
     return graph.num_nodes >= (SPARSE_FROM if is_host(device) else NARROW_FROM)

@@ -13,7 +13,7 @@ CHOICES = {
     "schedule": ("linear", "constant"),
     "precision": ("float32", "bfloat16"),
 }
-_POSITIVE = ("epochs", "batch_size", "lr", "validate_every", "logit_scale")
+_POSITIVE = ("epochs", "batch_size", "lr", "validate_every", "logit_scale", "eps")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Settings:
     layer_lr_share: float = 1.0  # Linear layers see every query, and do better at a lower rate.
     dense_lr_share: float = 1.0  # Likewise all that is dense, beside sparse rows.
     optimizer: str = "adam"
+    beta2: float = 0.999
+    eps: float = 1e-8
     weight_decay: float = 0.0  # Decoupled.
     schedule: str = "linear"
     warmup: float = 0.05  # The fraction of the steps in which a linear schedule rises.
@@ -61,6 +63,8 @@ def _check(name: str, value: Any) -> None:
         raise ValueError(f"Unknown {name} {value!r}: use {' or '.join(CHOICES[name])}.")
     if name in _POSITIVE and not value > 0:
         raise ValueError(f"{name} must be above 0, not {value!r}.")
+    if name == "beta2" and not value < 1:
+        raise ValueError(f"beta2 must be below 1, not {value!r}.")
     if isinstance(value, int | float) and not 0 <= value < math.inf:
         raise ValueError(f"{name} must be finite and at least 0, not {value!r}.")
 

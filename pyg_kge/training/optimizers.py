@@ -30,6 +30,26 @@ def _dense_groups(
     return [group for group in groups if group["params"]]
 
 
+class HittERAdamax(torch.optim.Adamax):
+    """Adamax as in HittER's source: no bias correction, decoupled decay, a clip for each tensor."""
+
+    def __init__(self, groups: list[dict[str, Any]], settings: Settings) -> None:
+        super().__init__(groups, betas=(0.9, settings.beta2), eps=settings.eps)
+        self.decay, self.clip = settings.weight_decay, settings.clip
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            moving = [parameter for parameter in group["params"] if parameter.grad is not None]
+            for parameter in moving:
+                if self.clip:
+                    parameter.grad.mul_((self.clip / parameter.grad.norm()).clamp(max=1))
+                parameter.mul_(1 - group["lr"] * self.decay)
+            steps_done = int(self.state[moving[0]].get("step", 0)) if moving else 0
+            group["lr"] *= 1 - group["betas"][0] ** (steps_done + 1)  # Undoes torch's correction.
+        return super().step(closure)
+
+
 class Optimizer:
     """Sparse tables get lazy Adam, without decay or clipping, so a step costs only its rows."""
 
@@ -44,20 +64,18 @@ class Optimizer:
             self.inner.append(RowAdam(self.sparse, betas=(0.0, 0.999)))
         groups = _dense_groups(model, self.dense, settings)
         if groups and settings.optimizer == "adam":
+            betas, eps, decay = (0.9, settings.beta2), settings.eps, settings.weight_decay
             self.inner.append(
-                torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
+                torch.optim.AdamW(groups, betas=betas, eps=eps, weight_decay=decay, fused=True)
             )
         elif groups:
-            self.inner.append(torch.optim.Adamax(groups))
+            self.inner.append(HittERAdamax(groups, settings))
 
     def step(self, lr: float) -> None:
         """Applies the gradients and clears them."""
         settings = self.settings
-        if settings.clip and self.dense:
+        if settings.clip and self.dense and settings.optimizer == "adam":
             torch.nn.utils.clip_grad_norm_(self.dense, settings.clip)
-        if settings.optimizer == "adamax" and settings.weight_decay:  # torch's would couple it.
-            for parameter in self.dense:
-                parameter.detach().mul_(1 - lr * settings.weight_decay)
         for parameter in self.sparse:
             if parameter.grad is not None and not parameter.grad.is_sparse:  # All were scored.
                 parameter.grad = parameter.grad.to_sparse(1)
