@@ -22,6 +22,8 @@ RUN_FILES = {
     "metrics.json",
 }
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
+ROWS = [line.split("\t") for line in (INPUTS / "clean.tsv").read_text().splitlines()]
+CLEAN = set(map(tuple, ROWS))
 TINY_RIQ = {"layers": [1, 1, 2], "heads": 2, "num_neighbors": 4, "hop_sizes": [4, 6, 8]}
 NAMES = ["cope", "coee", "riq-kgc", "transe", "distmult", "complex", "rotate", "paths"]
 
@@ -60,6 +62,15 @@ def drugs():
 
 
 @pytest.fixture
+def saved(tmp_path):
+    def save(content, name="facts.csv"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
 def command(capsys, monkeypatch, tmp_path):
     """Runs the command line in a new folder. Returns what it printed, or its error."""
     monkeypatch.chdir(tmp_path)
@@ -93,6 +104,8 @@ def small(name):
     """Settings that make a named model train in a moment."""
     if name == "paths":
         return {}
+    if name in ("cope", "coee"):  # With a rate given, only one recipe is trained.
+        return {"hidden_channels": 16, "lr": 3e-3}
     return {"hidden_channels": 16, **(TINY_RIQ if name == "riq-kgc" else {})}
 
 

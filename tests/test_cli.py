@@ -15,13 +15,12 @@ def test_help_imports_nothing_heavy():
 
 
 def test_training_prints_metrics_and_predictions_and_picks_a_free_folder(command):
-    assert all(
-        text in command("train", *SMALL) for text in ("synthetic", "hits@10", "Some predictions")
-    )
+    printed = command("train", *SMALL)
+    assert all(text in printed for text in ("synthetic", "by popularity", "Some predictions"))
     assert command("train", *SMALL, "--json")["test"] == command(
         "evaluate", "runs/example-cope", "--json"
     )
-    assert "runs/example-cope-4" in command("train", "--resume")
+    assert "runs/example-cope-2" in command("train", "--resume")
 
 
 def test_json_is_alone_on_standard_output(command, cope_run):
@@ -90,11 +89,11 @@ def test_settings_reach_the_run(command, tmp_path):
         (["train", "--model", "riq-kgc", "--set", "hidden_channels=30"], "divisible by 4"),
         (["train", "--out", "none", "--resume"], "holds no run"),
         (["evaluate", "."], "not a run"),
-        (["evaluate", "RUN", "--split", "dev"], "Unknown split"),
+        (["evaluate", "RUN", "--split", "dev"], "--split takes"),
         (["predict", "RUN", "--head", "Hue"], "--relation"),
         (["predict", "RUN", "--head", "Hoe", "--relation", "knows"], "Did you mean 'Hue'"),
         (["predict", "RUN", "--head", "Hue", "--relation", "knows", "-k", "0"], "at least 1"),
-        (["predict", "RUN", "--queries", INPUTS / "clean.tsv"], "Query 1 must leave"),
+        (["predict", "RUN", "--queries", INPUTS / "clean.tsv"], "line 1: a query must leave"),
         (
             ["predict", "RUN", "--triples", INPUTS / "clean.tsv", "--candidates", "seen"],
             "does not apply",

@@ -18,8 +18,9 @@ from pyg_kge import datasets, evaluate, fit, load
 from pyg_kge.training.distributed import World
 from pyg_kge.training.loop import Trainer
 
-LONG = {"hidden_channels": 8, "epochs": 40}
+LONG = {"hidden_channels": 8, "epochs": 40, "lr": 3e-3}
 QUIET = {"dropout": 0, "embedding_dropout": 0, "neighbor_dropout": 0, "source_noise": [0, 0, 0]}
+QUIET |= {"route_dropout": 0, "num_neighbors": 80}  # All of them, so that none is drawn.
 
 
 def gradients(run, world, size):
@@ -96,7 +97,7 @@ def test_two_processes_match_one_and_survive_a_kill(tmp_path, monkeypatch):
     torch.multiprocessing.spawn(check_every_model, (tmp_path,), nprocs=2)
 
     out, deadline = tmp_path / "killed", time.monotonic() + 120
-    job = torchrun("--out", out, "--epochs", 40, "--set", "hidden_channels=8")
+    job = torchrun("--out", out, "--epochs", 40, "--set", "hidden_channels=8", "--set", "lr=3e-3")
     while (
         not (out / "history.jsonl").exists() or (out / "history.jsonl").read_text().count("\n") < 5
     ):

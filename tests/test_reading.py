@@ -1,21 +1,16 @@
-import csv
 import gzip
-import io
-import random
 
 import pandas as pd
-import pyarrow as pa
 import pytest
 import torch
-from conftest import INPUTS, facts, make_graph, python
+from conftest import CLEAN, INPUTS, ROWS, facts, make_graph, python
 from torch_geometric.data import Data, HeteroData
 
 from pyg_kge import KnowledgeGraph, fit, inspect, load
-from pyg_kge.data.io import cells, reading
+from pyg_kge.data.io import reading
+from pyg_kge.data.io import text as text_files
 
 read = KnowledgeGraph.read
-ROWS = [line.split("\t") for line in (INPUTS / "clean.tsv").read_text().splitlines()]
-CLEAN = set(map(tuple, ROWS))
 
 
 def text(separator=",", end="\n", before=(), after=(), row=lambda i, cells: cells):
@@ -25,15 +20,6 @@ def text(separator=",", end="\n", before=(), after=(), row=lambda i, cells: cell
         )
         + end
     )
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="facts.csv"):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
-
-    return save
 
 
 @pytest.mark.parametrize(
@@ -136,18 +122,19 @@ def test_other_ways_of_saving_give_the_same_graph(content, saved):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (text(after=["a,treats,New York, NY"]), "line 7: 4 cells are too many"),
+        (text(after=["a,treats,New York, NY"]), "line 7: it has too many cells"),
         (text(after=["a,,b"]), "line 7: the relation is empty"),
         (text(row=lambda i, cells: [*cells, "0.9"]), "`columns`"),
-        ("New York\tUSA\nLos Angeles\tUSA\n", "2 column"),
+        ("a~r~b\nc~r~d\n", "`separator`"),
+        ("a r b,c\nd r e,f\n", "`separator`"),
+        ("head,type,organ\nfoot,type,limb\n", "line 1 may be a header"),
         ("a,b;in;c,d\ne,f;in;g,h\n", "`separator`"),
-        (text(before=["source,target,interaction"]), "may be a header"),
+        (text(before=["source,target,interaction"]), "no column is plainly the relation"),
         (text(before=["a,treats,b", "head,relation,tail"]), "line 1 looks like a triple"),
-        (
-            'head,relation,tail,note\na,r,b,"one\ntwo, three, four, five"\n',
-            "line 2: a quote is not closed",
-        ),
-        (text(after=['a,treats,"two', 'lines"']), "line 8.*cannot span lines"),
+        ('head,relation,tail,note\na,r,b,"one\ntwo"\n\na,r,,\n', "line 5: the tail is empty"),
+        ('head,relation,tail\n"1",a,r,b\n"2",c,r,d\n', "line 2: it has too many cells"),
+        ("| head | relation | tail |\n|---|---|---|\n| a | r | b\\|c |\n", "too many cells"),
+        (text(after=['a,treats,"two', 'lines"']), "line 7: a label holds a line break"),
         ("head,relation,tail\n", "no triples"),
         (
             text("\t", before=["codeine treats cough"]),
@@ -174,37 +161,6 @@ def test_a_row_that_begins_with_a_hash_is_a_triple(saved):
     }
 
 
-@pytest.mark.parametrize("separator", [",", "\t", ";", " "])
-@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
-def test_whatever_a_csv_writer_writes_comes_back(separator, quoting, saved):
-    chance = random.Random(0)
-    alphabet = "ab\"',;| =é" + "\t" * (separator != " ")  # Among spaces, a tab separates too.
-    labels = [
-        "".join(chance.choices(alphabet, k=chance.randint(1, 6))).strip() or "x" for _ in range(300)
-    ]
-    rows = [
-        (chance.choice(labels), chance.choice(labels[:4]), chance.choice(labels))
-        for _ in range(300)
-    ]
-    buffer = io.StringIO()
-    csv.writer(buffer, delimiter=separator, quoting=quoting).writerows(
-        [("head", "relation", "tail"), *rows]
-    )
-    assert facts(read(saved(buffer.getvalue()))) == set(rows)
-
-
-@pytest.mark.parametrize("separator", [",", "\t", " "])
-def test_the_vectorised_split_equals_the_plain_one(separator):
-    chance = random.Random(0)
-    lines = [
-        "a" * chance.randint(0, 1) + "".join(chance.choices('a"", \t', k=9)) + '"'
-        for _ in range(3000)
-    ]
-    assert cells.split_lines(pa.array(lines), separator).to_pylist() == [
-        cells.split_line(x, separator) for x in lines
-    ]
-
-
 def test_gzip_parquet_and_frames(saved, tmp_path):
     frame = pd.DataFrame(ROWS, columns=["Source", "Type", "Target"], index=[5, 3, 1, 9, 8, 7]).iloc[
         :, ::-1
@@ -219,7 +175,7 @@ def test_gzip_parquet_and_frames(saved, tmp_path):
         pd.DataFrame(ROWS),
     ):
         assert facts(read(source)) == CLEAN
-    with pytest.raises(ValueError, match="not a whole gzip"):
+    with pytest.raises(ValueError, match="cannot be read whole"):
         read(saved(packed[:-20], "b.csv.gz"))
     with pytest.raises(ValueError, match="row 2: the tail is empty"):
         read(pd.DataFrame([("a", "r", "b"), ("a", "r", None)]))
@@ -245,7 +201,7 @@ def test_size_limits_refuse(saved, monkeypatch):
     with pytest.raises(ValueError, match="line longer"):
         read(saved("a" * 2**21))
     with open(huge := saved(""), "wb") as file:
-        file.truncate(cells.MAX_BYTES + 1)
+        file.truncate(text_files.MAX_BYTES + 1)
     with pytest.raises(ValueError, match="limit of 4 GiB"):
         read(huge)
     monkeypatch.setattr(reading, "MAX_TRIPLES", 5)

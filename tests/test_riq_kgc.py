@@ -2,15 +2,17 @@ import copy
 
 import pytest
 import torch
-from conftest import TINY_RIQ
+from conftest import TINY_RIQ, make_graph
 from torch.testing import assert_close
 from torch_geometric.nn.kge import KGEModel
 
-from pyg_kge import RiQKGC, fit
+from pyg_kge import RiQKGC, evaluate, fit
 from pyg_kge.data.triples import select, with_inverses
 from pyg_kge.nn import Objective, packing, quaternion, riq_kgc
 from pyg_kge.nn.inference import inference
 from pyg_kge.nn.riq_weights import ABLATIONS
+from pyg_kge.recipes.settings import Settings
+from pyg_kge.training.optimizers import HittERAdamax, Optimizer
 
 
 def build(graph, width=16, **options):
@@ -23,7 +25,8 @@ def build(graph, width=16, **options):
     "options",
     [
         *({"ablation": ablation} for ablation in ABLATIONS),
-        {"normalize": True, "loop_bias": True, "shortcut": True},
+        {"normalize": True, "loop_bias": True, "shortcut": True, "output_penalty": 0.5},
+        {"num_neighbors": 2},
         {
             "hop_sizes": [20, 30, 40]
         },  # A GPU takes these means from a product, and fewer by gathering.
@@ -53,6 +56,89 @@ def test_the_packed_model_equals_the_equations(options, example):
         for head, rel in (batch[:2], (hubs, hubs % 20), batch[:2]):
             wanted = riq_kgc.reference_scores(model, head, rel)
             assert_close(model.score(model.encode(head, rel)), wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_a_masked_or_replaced_source_enters_nowhere():
+    graph = make_graph(6, 2, train=[(0, 0, 1), (0, 1, 2), (2, 1, 3), (3, 1, 4), (5, 0, 5)])
+    query = torch.tensor([[0, 0, 1]] * 64).T
+    for noise in ([1, 0, 0], [0, 1, 0], [0, 0, 1]):
+        model = build(graph, source_noise=noise, shortcut=True)
+        encoded = model.encode(*query)
+        (encoded.vector.square().sum() + encoded.recovered.square().sum()).backward()
+        moved = model.node_emb.weight.grad.abs().sum(1) > 0
+        assert moved.tolist() == [noise[2] == 1, False, True, True, True, False]
+
+
+def test_training_draws_neighbours_evenly_and_evaluation_keeps_one_list():
+    graph = make_graph(11, 1, train=[(0, 0, tail) for tail in range(1, 11)])
+    model, query = (
+        build(graph, num_neighbors=3, neighbor_dropout=0),
+        torch.tensor([[0, 0, 1]] * 3000),
+    )
+
+    def uses(target):
+        edge, live = model.first_hop(query[:, 0], query[:, 1], target)
+        assert (live.sum(1) == 3).all()
+        return model.neighborhoods.adjacency.neighbor[edge[live]].bincount(minlength=11)
+
+    drawn = uses(query[:, 2])
+    assert drawn[:2].sum() == 0 and (drawn[2:] - 1000).abs().max() < 100
+    model.eval()
+    assert (uses(None) > 0).sum() == 3
+
+
+def test_route_dropout_hides_a_route_whole():
+    chains = [(0, 0, 1), (1, 0, 2), (2, 0, 3), (0, 0, 4), (4, 0, 5), (5, 0, 6)]
+    model, source = (
+        build(make_graph(7, 1, train=chains), route_dropout=0.5),
+        torch.zeros(200).long(),
+    )
+    entity, live = model.far_hops(source, source, None)
+    seen = {frozenset(row[shown].tolist()) for row, shown in zip(entity, live)}
+    assert {len(one & {2, 3}) for one in seen} == {0, 2} and len(seen) == 4
+    assert torch.equal(model.eval().far_hops(source, source, None)[1], entity >= 0)
+
+
+@pytest.mark.parametrize(
+    ("ablation", "lowest", "highest"), [(None, 0.95, 1), ("w/o-allN", 0, 0.45)]
+)
+def test_a_rule_that_only_a_neighbour_reveals(ablation, lowest, highest):
+    """People are citizens where their city is. A newcomer's only edge is never trained on."""
+    lives = [(person, 0, 64 + person % 4) for person in range(64)]
+    citizens = [(person, 1, 68 + person % 4) for person in range(64)]
+    graph = make_graph(72, 2, train=lives + citizens[:32], test=citizens[32:])
+    quiet = {"dropout": 0, "embedding_dropout": 0, "neighbor_dropout": 0, "recovery_weight": 0}
+    model = build(
+        graph,
+        32,
+        layers=[1, 1, 1],
+        hop_sizes=[0, 0, 0],
+        source_noise=[0.5, 0.3, 0],
+        ablation=ablation,
+        **quiet,
+    )
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.001)
+    for _ in range(120):
+        optimizer.zero_grad()
+        model.loss(*torch.tensor(citizens[:32]).T).backward()
+        optimizer.step()
+    assert lowest <= evaluate(model, graph, side="tail").hits[1] <= highest
+
+
+def test_adamax_is_hitters():
+    """No bias correction, decoupled decay, and each tensor clipped on its own."""
+    weights = [torch.nn.Parameter(torch.ones(1)) for _ in range(2)]
+    optimizer = HittERAdamax([{"params": weights}], Settings(weight_decay=0.5, clip=1.0, eps=1e-6))
+    wanted, mean, peak = torch.ones(2), torch.zeros(2), torch.zeros(2)
+    for grads in torch.tensor([[30.0, 0.5], [0.2, -0.1], [-4.0, 0.3]]):
+        for weight, grad in zip(weights, grads):
+            weight.grad = grad[None].clone()
+        optimizer.param_groups[0]["lr"] = 0.1
+        optimizer.step()
+        mean = 0.9 * mean + 0.1 * grads.clamp(-1, 1)
+        peak = torch.maximum(0.999 * peak, grads.clamp(-1, 1).abs())
+        wanted = wanted - 0.1 * (mean / (peak + 1e-6) + 0.5 * wanted)
+        assert_close(torch.cat(weights).detach(), wanted)
 
 
 def test_overflow_shortens_the_longest_lists_first():
@@ -122,8 +208,6 @@ def test_the_missing_extra_is_named(example, monkeypatch):
 
 
 def test_each_fine_tuning_stage_moves_only_its_own_weights(example, monkeypatch):
-    from pyg_kge.training.optimizers import Optimizer
-
     moved, step = [], Optimizer.step
 
     def watch(self, lr):

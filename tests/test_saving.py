@@ -14,7 +14,7 @@ from conftest import DRUGS, ROLES, RUN_FILES, same_weights
 
 from pyg_kge import KnowledgeGraph, blend, finalize, fit, load, tune
 
-QUICK = {"hidden_channels": 8, "epochs": 2}
+QUICK = {"hidden_channels": 8, "epochs": 2, "lr": 3e-3}
 
 
 class Killed(BaseException):
@@ -279,7 +279,7 @@ def test_a_search_needs_no_symlink_and_ignores_a_stale_lock(drugs, tmp_path, mon
     monkeypatch.setattr(os, "symlink", forbidden)
     (tmp_path / "trials.log").touch()
     (tmp_path / "trials.log.lock").touch()
-    assert "lr" in tune("distmult", drugs, out=tmp_path, minutes=0.02, **QUICK)
+    assert "lr" in tune("distmult", drugs, out=tmp_path, minutes=0.02, hidden_channels=8, epochs=2)
 
 
 def test_a_search_leaves_out_what_a_variant_lacks(drugs, tmp_path):

@@ -62,12 +62,14 @@ def test_twins_are_held_out_together(kind, seed):
 def test_no_model_beats_chance_where_there_is_nothing_to_learn(kind, name):
     graph = read([row for pair in scrambled_pairs(0) for row in TWINS[kind](*pair)])
     settings = (
-        {"epochs": 3} if name in ("paths", "blend") else {"epochs": 10, "lr": 0.03, **small(name)}
+        {"epochs": 3} if name in ("paths", "blend") else {**small(name), "epochs": 10, "lr": 0.03}
     )
     if name == "cope":  # Its regularisers would keep it from learning a leak in so few epochs.
         settings |= {"dropout": 0, "weight_decay": 0, "activation": "none", "hidden_channels": 64}
     chance = sum(1 / rank for rank in range(1, NODES + 1)) / NODES
-    assert fit(name, graph, **settings).metrics["test"]["mrr"] < 2.5 * chance
+    metrics = fit(name, graph, **settings).metrics
+    # Each split has only 60 pairs, so both are needed to tell luck from a leak.
+    assert (metrics["valid"]["mrr"] + metrics["test"]["mrr"]) / 2 < 2.5 * chance
 
 
 def test_a_random_graph_listed_both_ways_is_near_chance():

@@ -18,7 +18,7 @@ from pyg_kge.runs import folder as folders
 from pyg_kge.training import loop
 from pyg_kge.training.optimizers import Optimizer
 
-QUICK = {"hidden_channels": 16, "epochs": 4}
+QUICK = {"hidden_channels": 16, "epochs": 4, "lr": 3e-3}
 
 
 class Bilinear(kge.KGEModel):
@@ -97,7 +97,7 @@ def _train_when_told(pipe, graph, out):
     while pipe.recv():
         if (child := os.fork()) == 0:
             try:
-                fit("cope", graph, out=out, resume=True, hidden_channels=16, epochs=60)
+                fit("cope", graph, out=out, resume=True, hidden_channels=16, epochs=60, lr=3e-3)
             finally:
                 os._exit(0)
         time.sleep(pipe.recv())
@@ -107,7 +107,7 @@ def _train_when_told(pipe, graph, out):
 
 def test_twenty_kills_change_nothing(example, tmp_path):
     began = time.perf_counter()
-    straight = fit("cope", example, hidden_channels=16, epochs=60)
+    straight = fit("cope", example, hidden_channels=16, epochs=60, lr=3e-3)
     span = min(time.perf_counter() - began, 2) / 8
     context, chance, kills = multiprocessing.get_context("spawn"), random.Random(0), 0
     pipe, theirs = context.Pipe()
@@ -123,7 +123,9 @@ def test_twenty_kills_change_nothing(example, tmp_path):
     pipe.send(False)
     assert same_weights(
         straight.model,
-        fit("cope", example, out=tmp_path, resume=True, hidden_channels=16, epochs=60).model,
+        fit(
+            "cope", example, out=tmp_path, resume=True, hidden_channels=16, epochs=60, lr=3e-3
+        ).model,
     )
 
 
@@ -209,7 +211,7 @@ def test_a_damaged_run_is_named(name, harm, cope_run, tmp_path):
 
 def test_a_newer_format_is_named(cope_run, tmp_path):
     path = shutil.copytree(cope_run.path, tmp_path / "run") / "run.json"
-    path.write_text(json.dumps({"format": 3}))
+    path.write_text(json.dumps({"format": 4}))
     with pytest.raises(ValueError, match="newer"):
         load(path.parent)
 
@@ -224,6 +226,8 @@ def test_runs_saved_by_a_release_still_open(path, tmp_path):
         path = fit(out=shutil.copytree(path, tmp_path / "run"), resume=True).path
     run = load(path)
     assert len(run.history) >= run.settings["epochs"] or run.plan.parts
+    assert (run.graph.names is not None) == (path.parent.name == "format-3")
+    run.report(tmp_path / "report.html")
     assert evaluate(run.model, run.graph).mrr == pytest.approx(run.metrics["test"]["mrr"], abs=1e-3)
 
 
@@ -377,4 +381,4 @@ def test_a_blends_parts_share_one_time_budget(example, monkeypatch):
         lambda self, minutes, show: budgets.append(minutes) or train(self, None, show),
     )
     fit("blend", example, epochs=1, minutes=10)
-    assert 10 >= budgets[0] > budgets[1] > budgets[2]
+    assert 10 >= budgets[-3] > budgets[-2] > budgets[-1]  # Those before are CoPE's trials.

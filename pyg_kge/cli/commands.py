@@ -35,6 +35,7 @@ def main() -> None:
         app.command()(with_option_groups(command))  # type: ignore[arg-type]
     # PyG raises this on import, and a user of the command can do nothing about it.
     warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+    warnings.showwarning = printing.warning
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="pyg-kge")

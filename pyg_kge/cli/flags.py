@@ -1,13 +1,20 @@
 """Messages name Python's arguments between backticks. Here they become the command's flags."""
 
 import re
+import shlex
 
 _ARGUMENT = re.compile(r"`(\w+)(?:=([^`]*))?`")
 _SAME_NAME = (
-    *("columns", "encoding", "header", "holdout", "separator"),
-    *("candidates", "minutes", "model", "out", "overwrite", "resume", "sampler"),
+    *("columns", "encoding", "header", "holdout", "keep", "separator"),
+    *("candidates", "minutes", "model", "out", "overwrite", "resume", "sampler", "side"),
 )
-_FLAGS = {name: f"--{name}" for name in _SAME_NAME} | {"k": "-k", "start_from": "--from"}
+_FLAGS = {name: f"--{name}" for name in _SAME_NAME} | {
+    "entity_table": "--entity-table",
+    "holdout_relations": "--holdout-relation",
+    "k": "-k",
+    "relations": "--relation",
+    "start_from": "--from",
+}
 
 
 def _as_flag(match: re.Match[str]) -> str:
@@ -18,7 +25,7 @@ def _as_flag(match: re.Match[str]) -> str:
         return _FLAGS[name]
     if value == "False":
         return f"--no-{name}"
-    return _FLAGS[name] + " " + value.strip("'")
+    return _FLAGS[name] + " " + shlex.quote(value.strip("'"))
 
 
 def with_flags(message: object) -> str:

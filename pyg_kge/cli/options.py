@@ -28,7 +28,10 @@ Assignments = Annotated[
 ]
 Candidates = Annotated[
     str | None,
-    Option(help="'seen' (in that slot of the relation), or a file with one entity a line."),
+    Option(
+        help="all; seen, in that slot of the relation; of the types seen there; "
+        "or a file with one entity a line."
+    ),
 ]
 
 _WORDS = {
@@ -54,13 +57,15 @@ class Reading:
     ] = None
     separator: Annotated[str | None, Option(help="The character between cells.")] = None
     encoding: Annotated[str | None, Option(help="The file's encoding, if not UTF-8.")] = None
+    keep: Annotated[str | None, Option(help="COLUMN=VALUE reads those rows alone; or all.")] = None
 
     def keywords(self) -> dict[str, Any]:
         return {
-            "columns": [name.strip() for name in self.columns.split(",")] if self.columns else None,
+            "columns": self.columns,
             "header": self.header,
             "separator": "\t" if self.separator == "\\t" else self.separator,
             "encoding": self.encoding,
+            "keep": self.keep,
         }
 
 
@@ -72,8 +77,14 @@ class Source(Reading):
         str | None,
         Argument(help="A benchmark's name, a file or a folder; by default the built-in example."),
     ] = None
+    entity_table: Annotated[
+        Path | None, Option(help="A file with each entity's id, and its name or type or both.")
+    ] = None
     holdout: Annotated[
         str | None, Option(help="The validation and test fractions of a single file: 0.1,0.1.")
+    ] = None
+    holdout_relation: Annotated[
+        list[str] | None, Option(help="Hold out this relation's triples alone. May be repeated.")
     ] = None
     split_seed: Annotated[int, Option(help="Chooses the split of a single file.")] = 0
 
@@ -89,7 +100,12 @@ class Source(Reading):
             [float(fraction) for fraction in self.holdout.split(",")] if self.holdout else None
         )
         return pyg_kge.KnowledgeGraph.read(
-            self.data, **self.keywords(), holdout=holdout, seed=self.split_seed
+            self.data,
+            **self.keywords(),
+            entity_table=self.entity_table,
+            holdout=holdout,
+            holdout_relations=self.holdout_relation,
+            seed=self.split_seed,
         )
 
     def _named_graph(self) -> "pyg_kge.KnowledgeGraph":
@@ -98,11 +114,12 @@ class Source(Reading):
             raise ValueError(
                 f"{name} is both a benchmark and a folder here. For the folder, write ./{name}"
             )
-        if self != Source(data=name):
+        if self != Source(data=name, entity_table=self.entity_table):
             raise ValueError(
                 "A named graph has its own splits and format, so reading options do not apply."
             )
-        return pyg_kge.datasets.load(name or "example")
+        graph = pyg_kge.datasets.load(name or "example")
+        return graph.with_entity_table(self.entity_table) if self.entity_table else graph
 
 
 @dataclass
@@ -166,10 +183,9 @@ def join_settings(options: dict[str, Any], settings: dict[str, Any]) -> dict[str
 
 
 def read_candidates(value: str | None, encoding: str | None = None) -> str | list[str] | None:
-    if value is None or value == "seen":
+    if value is None or value in ("all", "seen", "types"):
         return value
-    from ..data.io.cells import read_lines
+    from ..data.io.text import read_text
 
-    blocks = read_lines(Path(value), encoding)
-    lines = (line.strip() for _, block in blocks for line in block.to_pylist())
+    lines = (line.strip() for line in read_text(Path(value), encoding).decode().split("\n"))
     return [line for line in lines if line]

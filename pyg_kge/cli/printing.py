@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from ..runs import Run
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-EXPLAINED_RULES, EXPLAINED_PATHS = 3, 2
 _WIDEST_COLUMN = 60
 
 
@@ -43,6 +42,11 @@ def notes(lines: Iterable[str], error: bool = False) -> None:
     say(*map(with_flags, lines), error=error)
 
 
+def warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    """Stands in for ``warnings.showwarning``. A user of the command has no use for the source."""
+    notes(str(message).split("\n"), error=True)
+
+
 def as_json(value: Any) -> None:
     if is_first_process():
         print(json.dumps(value, indent=2))
@@ -60,52 +64,46 @@ def aligned(rows: list[dict[str, Any]]) -> list[str]:
     return [line(row) for row in cells]
 
 
+def _with_names(frame: pd.DataFrame) -> pd.DataFrame:
+    """Shows each end as ``name (id)``, to keep the lines short."""
+    for end in ("head", "tail"):
+        if f"{end}_name" in frame:
+            pairs = zip(frame[f"{end}_name"], frame[end])
+            shown = [label if name == label else f"{name} ({label})" for name, label in pairs]
+            frame = frame.assign(**{end: shown}).drop(columns=f"{end}_name")
+    return frame
+
+
 def table(frame: pd.DataFrame) -> None:
+    from ..ranking.explanation import evidence_lines
+
     if frame.empty:
         say("Nothing to show: every candidate is a known fact, or there is none.")
         return
-    header, *lines = aligned(frame.drop(columns="evidence", errors="ignore").to_dict("records"))
+    rows = _with_names(frame.drop(columns="evidence", errors="ignore")).to_dict("records")
+    header, *lines = aligned(rows)
     say(header)
     for number, line in enumerate(lines):
         say(line)
         if "evidence" in frame:
-            say(*_evidence(frame["evidence"].iloc[number]))
-
-
-def _rule(term: dict[str, Any]) -> list[str]:
-    shown = term["paths"][:EXPLAINED_PATHS]
-    paths = [" & ".join(f"({', '.join(fact)})" for fact in path) for path in shown]
-    if more := len(term["paths"]) - len(shown):
-        paths.append(f"and {more:,} more such path(s)")
-    return [f"    {term['weight']:+7.3f}  {paths[0]}"] + [" " * 13 + path for path in paths[1:]]
-
-
-def _evidence(evidence: list[dict[str, Any]]) -> list[str]:
-    rules = [term for term in evidence if term["paths"]]
-    lines = [line for term in rules[:EXPLAINED_RULES] for line in _rule(term)]
-    if rest := rules[EXPLAINED_RULES:]:
-        weight = sum(term["weight"] for term in rest)
-        lines.append(f"    {weight:+7.3f}  from {len(rest):,} other kind(s) of path")
-    if not rules:
-        lines.append("    no path supports this")
-    popularity = sum(term["weight"] for term in evidence if not term["paths"])
-    return [*lines, f"    {popularity:+7.3f}  from how often it answers this relation"]
+            say(*(f"    {words}" for words in evidence_lines(frame["evidence"].iloc[number])))
 
 
 def metrics(found: Mapping[str, dict[str, Any] | None], title: str = "split") -> None:
-    from ..ranking.metrics import with_subsets
+    from ..ranking.metrics import table_row, with_subsets
 
-    keys = ("mrr", "hits@1", "hits@3", "hits@10", "mean_rank", "queries")
-    rows = [
-        {title: name} | {key: row[key] for key in keys} for name, row in with_subsets(found).items()
-    ]
-    if rows:
+    if rows := [{title: name} | table_row(row) for name, row in with_subsets(found).items()]:
         say(*aligned(rows))
+
+
+def first_triple(triple: list[str] | None, error: bool = False) -> None:
+    if triple:
+        say("First triple: head {!r}, relation {!r}, tail {!r}".format(*triple), error=error)
 
 
 def summary(run: Run) -> None:
     if run.metrics and (run.metrics["valid"] or run.metrics["test"]):
-        say("", "Filtered ranks, both sides:")
+        say("", "Filtered ranks, both sides, among all entities:")
         metrics({name: run.metrics[name] for name in ("valid", "test")})
     notes(run.notes)
     if run.metrics:
@@ -124,8 +122,10 @@ def _departures(departures: list[str]) -> None:
 
 def inspection(found: dict[str, Any]) -> None:
     say(*aligned([{key: f"{value:,}" for key, value in found.items() if isinstance(value, int)}]))
-    for key in ("degree", "categories"):
-        say(f"{key}: " + ", ".join(f"{name} {value:,.6g}" for name, value in found[key].items()))
+    first_triple(found["first_triple"])
+    for key in ("types", "degree", "categories"):
+        if found[key]:
+            say(f"{key}: " + ", ".join(f"{name} {n:,.6g}" for name, n in found[key].items()))
     for name in found["symmetric"]:
         say(f"symmetric: {name}")
     for pair in found["inverse"]:

@@ -44,49 +44,89 @@ def _show(frame: "pd.DataFrame", output: Output) -> None:
         printing.table(frame)
 
 
+def _break_down(metrics: "pyg_kge.Metrics", ways: list[str]) -> dict[str, dict[str, Any]]:
+    """Returns a table's rows by their titles, such as "treats, head"."""
+    parts = {"": metrics}
+    for way in ways:
+        parts = {
+            f"{title}, {name}" if title else name: part
+            for title, whole in parts.items()
+            for name, part in getattr(whole, f"by_{way}").items()
+        }
+    return {title: part.summary() for title, part in parts.items()}
+
+
 def evaluate(
     run: RunFolder,
-    split: Annotated[str, Option(help="test, valid or train.")] = "test",
+    *,
+    split: Annotated[str | None, Option(help="test (default), valid or train.")] = None,
+    triples: Annotated[Path | None, Option(help="A file of true triples, not a split.")] = None,
+    relation: Annotated[
+        list[str] | None, Option(help="Rank this relation's triples alone. May be repeated.")
+    ] = None,
+    side: Annotated[str, Option(help="What is ranked: both, head, tail or relation.")] = "both",
     raw: Annotated[bool, Option("--raw", help="Let other known answers compete.")] = False,
     candidates: Candidates = None,
-    by: Annotated[str | None, Option(help="Also show each side, category or relation.")] = None,
+    by: Annotated[
+        str | None, Option(help="Also show each side, category or relation; or relation,side.")
+    ] = None,
+    ranks: Annotated[
+        Path | None, Option(help="Write each query's rank to a .tsv, .csv or .parquet file.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace what is at --ranks.")] = False,
+    reading: Reading,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Rank a split's triples: filtered, both sides, ties averaged."""
-    if by is not None and by not in _BREAKDOWNS:
-        raise ValueError("--by takes side, category or relation.")
+    """Rank held-out triples. By default filtered, on both sides, among all entities.
+
+    A higher MRR is better, and 1 is perfect.
+    """
+    from ..data.graph import SPLITS
+    from ..ranking.metrics import describe_protocol
+    from ..runs.export import write_table
+
+    ways = [way.strip() for way in by.split(",")] if by else []
+    if not set(ways) <= set(_BREAKDOWNS):
+        raise ValueError("--by takes side, category or relation, or two of them with a comma.")
+    if split not in (None, *SPLITS) or (split and triples):
+        raise ValueError("--split takes train, valid or test, and cannot go with --triples.")
     opened = _open(run, device)
-    if opened.plan.held_out_metrics:
+    if opened.plan.held_out_metrics and not triples:
         raise ValueError(
-            f"{run} trained on every triple. Its metrics.json has the held-out run's figures."
+            f"{run} trained on every triple. Its metrics.json has the held-out run's figures. "
+            "To measure it, give new --triples."
         )
-    listed = read_candidates(candidates)
-    metrics = pyg_kge.evaluate(
-        opened.model, opened.graph, split, filtered=not raw, candidates=listed
-    )
+    choices: dict[str, Any] = {"relations": relation or None, "side": side, "filtered": not raw}
+    choices["candidates"] = read_candidates(candidates, reading.encoding)
+    metrics = opened.evaluate(triples or split or "test", **choices, **reading.keywords())
+    if ranks:
+        write_table(metrics.to_frame(), ranks, overwrite)
+        printing.say(f"Wrote {len(metrics.ranks):,} ranks to {ranks}.", error=True)
+
     found = metrics.to_dict()
+    if ways:
+        found["by_" + "_".join(ways)] = breakdown = _break_down(metrics, ways)
     if as_json:
         printing.as_json(found)
         return
-    kind = "Raw" if raw else "Filtered"
-    printing.say(f"{kind} ranks, both sides, candidates: {metrics.protocol['candidates']}")
-    printing.metrics({split: found})
-    if by:
-        printing.metrics(found[f"by_{by}"], by)
+    printing.say(describe_protocol(metrics.protocol))
+    printing.metrics({metrics.protocol["split"]: found})
+    if ways:
+        printing.metrics(breakdown, ", ".join(ways))
     printing.notes(metrics.notes)
 
 
 def predict(
     run: RunFolder,
     *,
-    head: Annotated[str | None, Option(help="Predict tails for this entity.")] = None,
+    head: Annotated[str | None, Option(help="An id or a name, whose tails to predict.")] = None,
     relation: Annotated[str | None, Option(help="Alone, asks for its likeliest new facts.")] = None,
     tail: Annotated[
-        str | None, Option(help="Predict heads. With --head, score the triple.")
+        str | None, Option(help="Likewise for heads. With --head alone, ranks the relations.")
     ] = None,
     queries: Annotated[
-        Path | None, Option(help="Triples whose head or tail is empty or '?'.")
+        Path | None, Option(help="Triples, each with one cell empty or '?'.")
     ] = None,
     triples: Annotated[Path | None, Option(help="A file of triples to score.")] = None,
     nearest: Annotated[str | None, Option(help="List the entities closest to this one.")] = None,
@@ -98,13 +138,17 @@ def predict(
     output: Output,
     device: Device = None,
 ) -> None:
-    """Predict new facts by name."""
-    questions = [value for value in (relation, queries, triples, nearest) if value is not None]
-    if len(questions) != 1 or ((head or tail) and not relation):
+    """Predict new facts by name. A higher score is better, and may well be negative.
+
+    Scores order the answers to one query. With --head, --relation and --tail, it scores the triple.
+    """
+    questions = [x for x in (relation or head or tail, queries, triples, nearest) if x is not None]
+    if len(questions) != 1 or (bool(head) != bool(tail) and not relation):
         raise ValueError(
-            "Give one of: --relation (with --head or --tail), --queries, --triples, --nearest."
+            "Give one of: two of --head, --relation and --tail; --relation; --queries; --triples; "
+            "--nearest."
         )
-    scores_triples = triples or (head and tail)
+    scores_triples = triples or (head and relation and tail)
     if nearest is not None and (explain or candidates):
         raise ValueError("--nearest takes neither --explain nor --candidates.")
     if scores_triples and candidates:

@@ -5,7 +5,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from .graph import KnowledgeGraph
+from .graph import SPLITS, KnowledgeGraph
 from .triples import Triples, contains, pair_keys, select, sorted_unique
 
 NAMED_RELATIONS = 5
@@ -52,7 +52,7 @@ def _count_mirrored(graph: KnowledgeGraph, triples: Triples, others: Triples) ->
 
 
 class Caveats:
-    """Compares a held-out split with the triples that a model was ``trained`` on.
+    """Compares held-out ``triples``, called ``split``, with those that a model was ``trained`` on.
 
     Attributes:
         unlinked: Which of its triples join two entities that share no training edge.
@@ -61,16 +61,18 @@ class Caveats:
         notes: The findings in words.
     """
 
-    def __init__(self, graph: KnowledgeGraph, split: str, trained: Triples) -> None:
+    def __init__(
+        self, graph: KnowledgeGraph, split: str, triples: Triples, trained: Triples
+    ) -> None:
         size = graph.num_nodes
-        triples = head, rel, tail = graph.triples(split)
+        head, rel, tail = triples
         nearby = _joining_same_pairs(trained, triples, size)
         linked_pairs = sorted_unique(pair_keys(nearby[0], nearby[2], size))
         self.unlinked = ~contains(linked_pairs, pair_keys(head, tail, size))
         trained_entity = _occurs(trained, size)
         self.seen = trained_entity[head] & trained_entity[tail]
 
-        in_validation = overlap(graph, triples, graph.triples("valid")) if split == "test" else 0
+        in_validation = overlap(graph, triples, graph.triples("valid")) if split != "valid" else 0
         self.counts = {
             "in_training": overlap(graph, triples, nearby),
             "in_validation": in_validation,
@@ -79,8 +81,9 @@ class Caveats:
             "mirrored": _count_mirrored(graph, triples, nearby),
         }
         self.notes = self._describe(split, len(rel))
+        is_whole_split = split in SPLITS and len(rel) == getattr(graph, split).num_edges
         missing = (rel.bincount(minlength=graph.num_relations) == 0).nonzero()[:, 0].tolist()
-        if missing and len(rel):
+        if missing and len(rel) and is_whole_split:
             self.notes.append(_describe_untested(split, [graph.relations[r] for r in missing]))
 
     def _describe(self, split: str, size: int) -> list[str]:

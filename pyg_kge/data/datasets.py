@@ -10,7 +10,7 @@ from torch_geometric.data import InMemoryDataset
 
 from .example import example
 from .graph import SPLITS, KnowledgeGraph
-from .io.layout import ReadOptions
+from .io.options import ROLES, ReadOptions
 from .io.reading import read_triples
 
 SOURCES = json.loads(Path(__file__).with_name("datasets.json").read_text())
@@ -62,10 +62,8 @@ def load(name: str, root: Root = None) -> KnowledgeGraph:
     if name == "example":
         graph = KnowledgeGraph.read(example())
     else:
-        files = [_fetch(name, f"{split}.txt", root) for split in SPLITS]
-        graph = KnowledgeGraph.read(
-            files[0].parent, columns=(1, 2, 3), header=False, separator="\t"
-        )
+        files = {split: _fetch(name, f"{split}.txt", root) for split in SPLITS}
+        graph = KnowledgeGraph.read(files, columns=(1, 2, 3), header=False, separator="\t")
     graph.name = name
     return graph
 
@@ -95,7 +93,8 @@ def false_triples(name: str, split: str, root: Root = None) -> pd.DataFrame:
             f"{name} has no false {split} triples; codex-s and codex-m have valid and test ones."
         )
     path = _fetch(name, f"{split}_negatives.txt", root)
-    return read_triples(path, ReadOptions((1, 2, 3), False, "\t")).table.to_pandas()
+    labels = read_triples(path, ReadOptions((1, 2, 3), False, "\t")).labels
+    return pd.DataFrame({role: column.to_pandas() for role, column in zip(ROLES, labels)})
 
 
 class KGDataset(InMemoryDataset):

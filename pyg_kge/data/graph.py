@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,10 +15,13 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from . import splitting
-from .io.layout import ReadOptions
-from .io.pyg import read_pyg
+from .io.cells import Source
+from .io.entity_table import read_entity_table
+from .io.options import ReadOptions
+from .io.pyg import node_table, read_pyg
 from .io.sources import read_source
-from .labels import look_up
+from .labels import Labels
+from .roles import Roles
 from .triples import (
     Triples,
     check_range,
@@ -49,6 +50,8 @@ class KnowledgeGraph:
         duplicates: How many repeated rows were dropped in reading.
         notes: What reading and splitting found.
         retired: Triples by label that a grown run's ancestors trained on, and the graph has lost.
+        names, types: Each entity's, by index, if an entity table gave them.
+        first_triple: The first training row as it was read, by which to check the columns.
 
     Example:
         >>> graph = KnowledgeGraph.read("examples/drug_facts.csv")
@@ -65,6 +68,9 @@ class KnowledgeGraph:
     duplicates: int = 0
     notes: list[str] = field(default_factory=list)
     retired: list[list[str]] = field(default_factory=list)
+    names: list[str] | None = None
+    types: list[str] | None = None
+    first_triple: list[str] | None = None
 
     def __post_init__(self) -> None:
         if 2 * self.num_relations * self.num_nodes**2 >= 2**63:
@@ -77,25 +83,34 @@ class KnowledgeGraph:
     @classmethod
     def read(
         cls,
-        source: str | os.PathLike | pd.DataFrame,
+        source: Source | Mapping[str, Source],
         *,
+        entity_table: Source | None = None,
         columns: Sequence[str | int] | str | None = None,
         header: bool | None = None,
         separator: str | None = None,
         encoding: str | None = None,
+        keep: str | None = None,
         holdout: Sequence[float] | None = None,
+        holdout_relations: Sequence[str] | None = None,
         seed: int = 0,
     ) -> KnowledgeGraph:
         """Reads triples by label.
 
         Args:
-            source: A file or a DataFrame, which is split; or a folder with a file for each split.
-            columns: The names, or numbers from 1, of the head, relation and tail columns.
+            source: A file, a DataFrame, an array, a list of triples or PyKEEN's ``TriplesFactory``,
+                which is split. Or the splits: a folder, or ``{"train": ..., "test": ...}``.
+            entity_table: A file or a DataFrame with each entity's id, and its name or type or both.
+            columns: The names, or numbers from 1, of the head, relation and tail columns. With two,
+                head and tail, every edge has the relation ``related_to``.
             header: Whether the first row names the columns, where that is in doubt.
             separator: The character between cells, where that is in doubt.
             encoding: The text's encoding, if not UTF-8.
+            keep: ``"COLUMN=VALUE"`` reads those rows alone. ``"all"`` says that a column of 0 and 1
+                does not mark false triples.
             holdout: The validation and test fractions. By default a tenth each, up to 10,000
                 triples.
+            holdout_relations: Holds out those fractions of these relations, and no others.
             seed: Chooses the split.
 
         Returns:
@@ -105,20 +120,38 @@ class KnowledgeGraph:
             >>> KnowledgeGraph.read("examples/drug_facts.csv", holdout=(0.1, 0)).test.num_edges
             0
         """
-        if isinstance(columns, str):
-            columns = columns.split(",")
-        if not isinstance(source, pd.DataFrame):
-            source = Path(source).expanduser()
-        options = ReadOptions(columns, header, separator, encoding)
+        options = ReadOptions(columns, header, separator, encoding, keep)
         entities, relations, rows, notes = read_source(source, options)
+        head, rel, tail = (int(index[0]) for index in rows["train"])
         splits = {name: distinct(rows[name], len(entities), len(relations)) for name in rows}
         duplicates = sum(len(rows[name][0]) - len(splits[name][0]) for name in rows)
         del rows  # Splitting a large graph needs the room.
         if duplicates:
             notes.append(f"Dropped {duplicates:,} duplicate triple(s).")
-        graph = cls._complete(entities, relations, splits, holdout, seed)
+        graph = cls._complete(entities, relations, splits, holdout, holdout_relations, seed)
         graph.duplicates, graph.notes = duplicates, notes + graph.notes
-        return graph
+        graph.first_triple = [entities[head], relations[rel], entities[tail]]
+        return graph if entity_table is None else graph.with_entity_table(entity_table, encoding)
+
+    def with_entity_table(self, table: Source, encoding: str | None = None) -> KnowledgeGraph:
+        """Gives the entities names or types.
+
+        Args:
+            table, encoding: As ``entity_table`` and ``encoding`` in :meth:`read`.
+
+        Returns:
+            A graph with the same triples and splits.
+
+        Example:
+            >>> graph = KnowledgeGraph.read([("Q1", "near", "Q2")])
+            >>> graph.with_entity_table(pd.DataFrame({"id": ["Q2"], "name": ["Porto"]})).names
+            ['Q1', 'Porto']
+        """
+        names, types, notes = read_entity_table(
+            table, self.entities, ReadOptions(encoding=encoding)
+        )
+        names, types = names or self.names, types or self.types
+        return replace(self, names=names, types=types, notes=self.notes + notes)
 
     @classmethod
     def from_pyg(
@@ -130,6 +163,7 @@ class KnowledgeGraph:
         entities: Sequence[str] | None = None,
         relations: Sequence[str] | None = None,
         holdout: Sequence[float] | None = None,
+        holdout_relations: Sequence[str] | None = None,
         seed: int = 0,
     ) -> KnowledgeGraph:
         """Takes triples from PyG objects.
@@ -138,10 +172,11 @@ class KnowledgeGraph:
             train, valid, test: One object a split. A single one keeps the splits that it carries,
                 as masks or as ``train_edge_index`` and so on; without any, it is split as a file.
             entities, relations: The labels, by index. By default the indices as text.
-            holdout, seed: As for :meth:`read`.
+            holdout, holdout_relations, seed: As for :meth:`read`.
 
         Returns:
-            The graph, with the objects' indices.
+            The graph, with the objects' indices. A ``HeteroData`` gives it the entities' ``types``,
+            and their ``names`` if a node type has a list called ``name`` or ``names``.
 
         Example:
             >>> edges = torch.tensor([[0, 1], [1, 2]])
@@ -160,7 +195,11 @@ class KnowledgeGraph:
         cls.from_triples(entity_labels, relation_labels, splits)
         if "valid" not in splits:
             splits["train"] = distinct(splits["train"], len(entity_labels), len(relation_labels))
-        return cls._complete(entity_labels, relation_labels, splits, holdout, seed)
+        labels = entity_labels, relation_labels
+        graph = cls._complete(*labels, splits, holdout, holdout_relations, seed)
+        if isinstance(train, HeteroData):
+            graph.names, graph.types = node_table(given, entity_labels)
+        return graph
 
     @classmethod
     def from_triples(
@@ -183,17 +222,23 @@ class KnowledgeGraph:
         relations: list[str],
         splits: dict[str, Triples],
         holdout: Sequence[float] | None,
+        holdout_relations: Sequence[str] | None,
         seed: int,
     ) -> KnowledgeGraph:
         """Holds out what the source left open: both splits, or validation alone."""
         if "valid" in splits:
-            if holdout is not None:
-                raise ValueError("`holdout` does not apply: this graph comes with its own splits.")
+            if holdout is not None or holdout_relations:
+                option = "`holdout_relations`" if holdout is None else "`holdout`"
+                raise ValueError(f"{option} does not apply: this graph comes with its own splits.")
             return cls.from_triples(entities, relations, splits)
-        num_valid, num_test = splitting.held_out_sizes(len(splits["train"][0]), holdout)
+        rel = splits["train"][1]
+        wanted = torch.ones_like(rel, dtype=torch.bool)
+        if holdout_relations:
+            wanted = torch.isin(rel, Labels("relation", relations).index(holdout_relations))
+        num_valid, num_test = splitting.held_out_sizes(int(wanted.sum()), holdout)
         sizes = (num_valid, 0 if "test" in splits else num_test)
         train, valid, test, notes = splitting.split(
-            splits["train"], entities, relations, sizes, seed
+            splits["train"], entities, relations, sizes, wanted, seed
         )
         splits = {"train": train, "valid": valid, "test": splits.get("test", test)}
         graph = cls.from_triples(entities, relations, splits)
@@ -226,6 +271,23 @@ class KnowledgeGraph:
         """Returns the sorted, distinct keys of the named splits, or of all three."""
         return sorted_unique(self.keys(self.triples(*splits)))
 
+    def with_splits(self, splits: dict[str, Triples]) -> KnowledgeGraph:
+        """Returns the same entities and relations with other triples, which are no benchmark's."""
+        other = self.from_triples(self.entities, self.relations, splits)
+        return replace(other, names=self.names, types=self.types, retired=self.retired)
+
+    def entity_frame(self, index: Sequence[int]) -> pd.DataFrame:
+        """Returns some entities' ``label``, and their ``name`` and ``type`` if they have any."""
+        lists = {"label": self.entities, "name": self.names, "type": self.types}
+        return pd.DataFrame({key: [own[i] for i in index] for key, own in lists.items() if own})
+
+    def named_frame(self, triples: Triples, **columns: np.ndarray) -> pd.DataFrame:
+        """:meth:`frame`, and then ``head_name`` and ``tail_name`` if the entities have names."""
+        if self.names:
+            head, _, tail = (index.cpu().numpy() for index in triples)
+            columns |= {"head_name": self._names.take(head), "tail_name": self._names.take(tail)}
+        return self.frame(triples, **columns)
+
     def frame(self, triples: Triples, **columns: np.ndarray) -> pd.DataFrame:
         """Returns triples by label, with any further columns."""
         head, rel, tail = (index.cpu().numpy() for index in triples)
@@ -245,23 +307,53 @@ class KnowledgeGraph:
     def _labels(self) -> pd.api.extensions.ExtensionArray:
         return pd.Series([*self.entities, *self.relations]).array
 
+    @cached_property
+    def _names(self) -> pd.api.extensions.ExtensionArray:
+        return pd.Series(self.names).array
+
     def entity_index(self, labels: Sequence[str]) -> Tensor:
-        """Returns the entities' indices. An unknown label is an error that suggests others."""
-        return look_up("entity", labels, self.entity_ids)
+        """Returns the indices of ids or names. An unknown one is an error that suggests others."""
+        return self.entity_labels.index(labels)
 
     def relation_index(self, labels: Sequence[str]) -> Tensor:
         """Returns the relations' indices. An unknown label is an error that suggests others."""
-        return look_up("relation", labels, self.relation_ids)
+        return self.relation_labels.index(labels)
 
     @cached_property
+    def entity_labels(self) -> Labels:
+        """Looks entities up."""
+        return Labels("entity", self.entities, self.names, self.types)
+
+    @cached_property
+    def relation_labels(self) -> Labels:
+        """Looks relations up."""
+        return Labels("relation", self.relations)
+
+    @property
     def entity_ids(self) -> dict[str, int]:
         """Each entity's index, by label."""
-        return {label: index for index, label in enumerate(self.entities)}
+        return self.entity_labels.ids
 
-    @cached_property
+    @property
     def relation_ids(self) -> dict[str, int]:
         """Each relation's index, by label."""
-        return {label: index for index, label in enumerate(self.relations)}
+        return self.relation_labels.ids
+
+    @cached_property
+    def type_index(self) -> Tensor:
+        """Each entity's type, as a number."""
+        if self.types is None:
+            raise ValueError("This graph has no types. Give them in an `entity_table`.")
+        return torch.from_numpy(pd.factorize(pd.Series(self.types))[0].astype(np.int64))
+
+    @cached_property
+    def answer_types(self) -> Tensor:
+        """``[2R, types]``: which types answer each relation, and each inverse, in training."""
+        head, rel, tail = self.triples("train")
+        seen = rel.new_zeros(2 * self.num_relations, int(self.type_index.max()) + 1).bool()
+        seen[rel, self.type_index[tail]] = True
+        seen[rel + self.num_relations, self.type_index[head]] = True
+        return seen
 
     @cached_property
     def labels_hash(self) -> str:
@@ -272,6 +364,11 @@ class KnowledgeGraph:
     def degrees(self) -> Tensor:
         """Each entity's number of training triples."""
         return self.train.edge_index.flatten().bincount(minlength=self.num_nodes)
+
+    @cached_property
+    def roles(self) -> Roles:
+        """How often each entity is the head and the tail of each relation, in training."""
+        return Roles(self.triples("train"), self.num_nodes, self.num_relations)
 
     @cached_property
     def categories(self) -> list[str]:

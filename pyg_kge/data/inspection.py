@@ -1,5 +1,6 @@
 """A summary of a graph."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,9 @@ def inspect(graph: KnowledgeGraph) -> dict[str, Any]:
         graph: The graph to describe.
 
     Returns:
-        Sizes, ``degree``, the count of relations in each of the ``categories``, the ``symmetric``
-        and ``inverse`` relations, each held-out split's ``caveats``, and ``notes`` in words.
+        Sizes, the ``first_triple`` read, the entities of each of the ``types``, ``degree``, the
+        relations in each of the ``categories``, the ``symmetric`` and ``inverse`` relations, each
+        held-out split's ``caveats``, and ``notes`` in words.
 
     Example:
         >>> inspect(datasets.load("example"))["triples"]
@@ -42,13 +44,18 @@ def inspect(graph: KnowledgeGraph) -> dict[str, Any]:
     sizes = {split: getattr(graph, split).num_edges for split in SPLITS}
     degree = graph.degrees.numpy()
     mirrored = _mirrored_relations(graph)
-    caveats = {split: Caveats(graph, split, graph.triples("train")) for split in ("valid", "test")}
+    caveats = {
+        split: Caveats(graph, split, graph.triples(split), graph.triples("train"))
+        for split in ("valid", "test")
+    }
     return {
         "entities": graph.num_nodes,
         "relations": graph.num_relations,
         "triples": sum(sizes.values()),
         **sizes,
         "duplicates": graph.duplicates,
+        "first_triple": graph.first_triple,
+        "types": dict(Counter(graph.types or ()).most_common()),
         "degree": {
             "min": int(degree.min()),
             "median": float(np.median(degree)),

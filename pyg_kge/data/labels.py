@@ -1,44 +1,80 @@
-"""Looks labels up, and suggests near ones for a label that is unknown."""
+"""Looks ids and names up, and says why one cannot be."""
 
-import difflib
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
-import pandas as pd
 import torch
 from torch import Tensor
 
-SUGGESTIONS = 3
-_SHORT_LIST = 2000
-_MIN_SIMILARITY = 0.6
+SUGGESTIONS, LISTED_MATCHES = 3, 10
+_MIN_SIMILARITY = 60  # Percent.
+_LONGEST_COMPARED = 200
 
 
-def look_up(kind: str, labels: Sequence[str], ids: dict[str, int]) -> Tensor:
-    """Returns each label's index. ``kind`` is what the error calls an unknown one."""
-    try:
-        return torch.tensor([ids[label] for label in labels], dtype=torch.long, device="cpu")
-    except KeyError as error:
-        unknown = error.args[0]
-    close = _near_matches(str(unknown).casefold()[:200], list(ids))
-    hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
-    raise ValueError(f"Unknown {kind} {unknown!r}.{hint}")
+class Labels:
+    """An id comes first, then a name, then a name in any case. ``kind`` is what errors call one."""
 
+    def __init__(
+        self,
+        kind: str,
+        labels: list[str],
+        names: list[str] | None = None,
+        types: list[str] | None = None,
+    ) -> None:
+        self.kind, self.labels, self.names, self.types = kind, labels, names or [], types
+        self.ids = {label: index for index, label in enumerate(labels)}
 
-def _short_list(text: str, labels: list[str]) -> list[str]:
-    """Picks the labels that share the most fragments with ``text``, and are of similar length."""
-    fragments = sorted({text[i : i + 3] for i in range(max(1, len(text) - 2))})[:24]
-    lowered = pd.Series(labels, dtype="string[pyarrow]").str.lower()
-    shared = sum(lowered.str.contains(part, regex=False).astype(int) for part in fragments)
-    length_gap = (lowered.str.len() - len(text)).abs()
-    return [labels[i] for i in (shared - length_gap / 100).nlargest(_SHORT_LIST).index]
+    @cached_property
+    def _by_name(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for index, name in enumerate(self.names):
+            found[name.casefold()].append(index)
+        return dict(found)
 
+    def matches(self, label: str) -> list[int]:
+        if label in self.ids:
+            return [self.ids[label]]
+        in_any_case = self._by_name.get(str(label).strip().casefold(), [])
+        return [index for index in in_any_case if self.names[index] == label] or in_any_case
 
-def _near_matches(text: str, labels: list[str]) -> list[str]:
-    # Comparing with millions of labels in full would take minutes.
-    similarity = {
-        label: difflib.SequenceMatcher(None, text, label.casefold()[-200:]).ratio()
-        for label in _short_list(text, labels)
-    }
-    similar = [label for label, ratio in similarity.items() if ratio >= _MIN_SIMILARITY]
-    similar.sort(key=lambda label: -similarity[label])
-    containing = [label for label in similarity if text in label.casefold()]
-    return list(dict.fromkeys(similar + containing))[:SUGGESTIONS]
+    def find(self, labels: Sequence[str]) -> Tensor:
+        """Returns each label's index, or -1 where it is unknown or ambiguous."""
+        index = [self.ids.get(label, -1) for label in labels]
+        for position, label in enumerate(labels if self.names else ()):
+            if index[position] < 0 and len(matches := self.matches(label)) == 1:
+                index[position] = matches[0]
+        return torch.tensor(index, dtype=torch.long, device="cpu")
+
+    def index(self, labels: Sequence[str]) -> Tensor:
+        """Returns each label's index, or raises for the first that has none."""
+        labels = [labels] if isinstance(labels, str) else list(labels)
+        index = self.find(labels)
+        for label, found in zip(labels, index.tolist()):
+            if found < 0:
+                raise ValueError(self.problem(label))
+        return index
+
+    def problem(self, label: str, suggest: bool = True) -> str:
+        """Says why a label has no index. Suggesting others takes a pass over them all."""
+        if matches := self.matches(label):
+            listed = ", ".join(map(self._describe, matches[:LISTED_MATCHES]))
+            more = ", ..." if matches[LISTED_MATCHES:] else ""
+            return f"The name {label!r} has {len(matches):,} matches. Give an id: {listed}{more}."
+        close = self._near(str(label)[:_LONGEST_COMPARED]) if suggest else []
+        hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+        return f"Unknown {self.kind} {label!r}.{hint}"
+
+    def _describe(self, index: int) -> str:
+        entity_type = self.types[index] if self.types else ""
+        return repr(self.labels[index]) + (f" ({entity_type})" if entity_type else "")
+
+    def _near(self, text: str) -> list[str]:
+        from rapidfuzz import fuzz, process
+
+        known = [*self.names, *self.labels]
+        text, folded = text.casefold(), [label.casefold() for label in known]
+        similar = process.extract(text, folded, scorer=fuzz.ratio, score_cutoff=_MIN_SIMILARITY)
+        containing = sorted((one for one, fold in zip(known, folded) if text in fold), key=len)
+        close = [known[position] for _, _, position in similar] + containing
+        return list(dict.fromkeys(close))[:SUGGESTIONS]

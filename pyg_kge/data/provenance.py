@@ -17,10 +17,11 @@ class Provenance:
     labels_hash: str
     triples: Triples
     retired: list[list[str]]
+    logit_scale: float  # What its scores were multiplied by in training.
 
 
-def record_provenance(model: Module, graph: KnowledgeGraph) -> None:
-    provenance = Provenance(graph.labels_hash, graph.triples("train"), graph.retired)
+def record_provenance(model: Module, graph: KnowledgeGraph, logit_scale: float) -> None:
+    provenance = Provenance(graph.labels_hash, graph.triples("train"), graph.retired, logit_scale)
     model.provenance = provenance  # type: ignore[assignment]
 
 

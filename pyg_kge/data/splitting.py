@@ -60,13 +60,14 @@ def split(
     entities: Sequence[str],
     relations: Sequence[str],
     sizes: tuple[int, int],
+    eligible: Tensor,
     seed: int,
 ) -> tuple[Triples, Triples, Triples, list[str]]:
     """Splits distinct triples into train, valid and test, with every entity and relation in train.
 
     The triples with the lowest hashes are held out. A hash depends on the labels and the seed
     alone, so row order does not matter, and most triples keep their split when the graph grows.
-    Twins go together. The last value holds notes for the user.
+    Only the ``eligible`` triples are, and twins go together. The last value holds notes.
     """
     head, rel, tail = triples
     entity_hash, relation_hash = _hash_labels(entities), _hash_labels(relations)
@@ -74,9 +75,11 @@ def split(
     repeats = _join_twins(hashes, triples, len(entities), len(relations))
     free = _can_be_held_out(hashes, triples, len(entities), len(relations))
 
-    wanted = sum(sizes)
-    count = min(wanted, int(free.sum()))
-    lowest = hashes[free].topk(count, largest=False).values
+    wanted, choices = sum(sizes), hashes[free & eligible]
+    count = min(wanted, len(choices))
+    lowest = choices.topk(count, largest=False).values
+    if not eligible.all():
+        free &= torch.isin(hashes, lowest)  # A twin in another relation has the same hash.
 
     def among_lowest(size: int) -> Tensor:
         return free & (hashes <= (lowest[size - 1] if size else -1))

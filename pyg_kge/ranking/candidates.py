@@ -8,8 +8,13 @@ from torch import Tensor
 from ..data import KnowledgeGraph
 from ..data.triples import check_range, sorted_unique
 
-# "seen" means the entities seen in that slot of the relation in training. Or labels, or indices.
+# "all"; "seen" in that slot of the relation in training; of the "types" seen there; or a list of
+# ids, names or indices.
 CandidateSpec = str | Sequence[str] | Tensor | None
+
+
+def means_all(candidates: CandidateSpec) -> bool:
+    return candidates is None or (isinstance(candidates, str) and candidates == "all")
 
 
 def training_answers(graph: KnowledgeGraph, rel: int) -> Tensor:
@@ -21,12 +26,15 @@ def training_answers(graph: KnowledgeGraph, rel: int) -> Tensor:
 
 def candidate_index(graph: KnowledgeGraph, candidates: CandidateSpec, rel: int) -> Tensor | None:
     """Returns the sorted, distinct entities that may answer a relation, or ``None`` for all."""
-    if candidates is None:
+    if means_all(candidates):
         return None
     if isinstance(candidates, str):
-        if candidates != "seen":
-            raise ValueError("`candidates` takes a list of entities, or 'seen'.")
-        return sorted_unique(training_answers(graph, rel))
+        if candidates == "types":
+            return graph.answer_types[rel][graph.type_index].nonzero()[:, 0]
+        if candidates == "seen":
+            return sorted_unique(training_answers(graph, rel))
+        raise ValueError("`candidates` takes a list of entities, 'all', 'types' or 'seen'.")
+    assert candidates is not None
     index = (
         candidates.cpu() if isinstance(candidates, Tensor) else graph.entity_index(list(candidates))
     )
@@ -40,7 +48,7 @@ def group_by_candidates(
     graph: KnowledgeGraph, candidates: CandidateSpec, rel: Tensor
 ) -> Iterator[tuple[Tensor, Tensor | None]]:
     """Yields the rows of the queries that have the same candidates, with those candidates."""
-    if not isinstance(candidates, str):
+    if means_all(candidates) or not isinstance(candidates, str):
         yield torch.arange(len(rel), device="cpu"), candidate_index(graph, candidates, 0)
         return
     for relation in rel.unique().tolist():

@@ -12,7 +12,7 @@ from .false_triples import false_triples_for, reversed_facts
 from .minimize import minimize
 from .plausibility import Plausibility
 from .prediction import Predictor
-from .tables import Table, index_triples
+from .tables import Table, read_rows
 
 # How strongly a relation's coefficients are pulled towards the common ones, in triples' worth.
 SHRINKAGE = 1.0
@@ -99,15 +99,17 @@ class Classifier:
             read_options: As for :meth:`KnowledgeGraph.read`.
 
         Returns:
-            The triples, with the columns ``probability`` and ``true``.
+            The triples, with the columns ``probability`` and ``true``. Rows with an unknown label
+            are skipped, as in ``run.score``.
 
         Example:
             >>> Classifier(run).classify([("Python", "knows", "Hue Design lead")])["true"].tolist()
             [False]
         """
-        indexed = index_triples(self.run.graph, triples, read_options)
-        probability = self._probabilities(indexed).numpy()
-        return self.run.frame(indexed, probability=probability, true=probability > 0.5)
+        rows = read_rows(self.run.graph, triples, read_options)
+        probability = self._probabilities(rows.triples).numpy()
+        frame = self.run.frame(rows.triples, probability=probability, true=probability > 0.5)
+        return rows.report_in(frame.set_axis(rows.numbers.numpy()))
 
     def evaluate(
         self, false_triples: Table | None = None, split: str = "test", **read_options: Any

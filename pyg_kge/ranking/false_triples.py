@@ -7,7 +7,7 @@ import torch
 from ..data import datasets
 from ..data.triples import Triples, contains, fixed_sample, select
 from .prediction import Predictor
-from .tables import Table, index_triples
+from .tables import Table, read_rows
 
 # A fact's reverse is taken as false, unless over this fraction of its relation holds both ways.
 _SYMMETRIC = 0.1
@@ -33,12 +33,14 @@ def false_triples_for(
     """Returns false triples to set against a split, and their kind: given, verified or sampled."""
     graph = run.graph
     if given is not None:
-        false = index_triples(graph, given, read_options)
+        rows = read_rows(graph, given, read_options)
+        rows.warn()
+        false = rows.triples
         if count := int(_is_known(run, false).sum()):
             raise ValueError(f"{count:,} of the false triples are facts of the graph.")
         return false, "given"
     if graph.name and datasets.has_false_triples(graph.name, split):
-        return index_triples(graph, datasets.false_triples(graph.name, split), {}), "verified"
+        return read_rows(graph, datasets.false_triples(graph.name, split), {}).triples, "verified"
     false = _corrupted(run, split)
     if not len(false[0]):
         raise ValueError(f"The {split} split is too small to sample false triples. Give your own.")

@@ -12,9 +12,9 @@ from ..data.triples import Triples, expand_ranges, invert, select, sorted_unique
 _CHUNK = 2**20
 
 
-def _both_ways(graph: KnowledgeGraph, splits: tuple[str, ...]) -> Iterator[Triples]:
+def _both_ways(graph: KnowledgeGraph, parts: list[Triples]) -> Iterator[Triples]:
     """Yields the triples and their inverses, a chunk at a time to bound the memory."""
-    for triples in map(graph.triples, splits):
+    for triples in parts:
         for start in range(0, len(triples[0]), _CHUNK):
             chunk = select(triples, slice(start, start + _CHUNK))
             yield chunk
@@ -24,17 +24,23 @@ def _both_ways(graph: KnowledgeGraph, splits: tuple[str, ...]) -> Iterator[Tripl
 class KnownAnswers:
     """The answers to tail queries, inverse ones included.
 
-    Given ``sources``, it keeps only the queries about those entities.
+    Given ``sources``, it keeps only the queries about those entities. ``more`` triples count as
+    known too.
     """
 
     def __init__(
-        self, graph: KnowledgeGraph, sources: Tensor | None = None, splits: tuple[str, ...] = SPLITS
+        self,
+        graph: KnowledgeGraph,
+        sources: Tensor | None = None,
+        splits: tuple[str, ...] = SPLITS,
+        more: Triples | None = None,
     ) -> None:
         self.graph = graph
         wanted = torch.full((graph.num_nodes,), sources is None, device="cpu")
         if sources is not None:
             wanted[sources.cpu()] = True
-        parts = [graph.keys(one).masked_select(wanted[one[0]]) for one in _both_ways(graph, splits)]
+        facts = [graph.triples(split) for split in splits] + ([more] if more else [])
+        parts = [graph.keys(one).masked_select(wanted[one[0]]) for one in _both_ways(graph, facts)]
         self.keys = sorted_unique(torch.cat(parts))
         self.answers = self.keys % graph.num_nodes
 

@@ -1,8 +1,8 @@
-"""Triples and queries that a user gives by label."""
+"""Triples and queries that a user gives by id or by name."""
 
-import os
+import warnings
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -10,46 +10,95 @@ import torch
 from torch import Tensor
 
 from ..data import KnowledgeGraph
-from ..data.io.layout import ROLES, ReadOptions
-from ..data.io.reading import read_triples
-from ..data.triples import Triples
+from ..data.io.cells import Source
+from ..data.io.options import ROLES, ReadOptions
+from ..data.io.reading import ONLY_RELATION, read_triples
+from ..data.triples import Triples, select
 
-# A file or a DataFrame, read as a graph's triples are; or (head, relation, tail) rows.
-Table: TypeAlias = str | os.PathLike | pd.DataFrame | Sequence[Sequence[str | None]]
+# Anything that a graph's triples are read from, but for a folder.
+Table: TypeAlias = Source
+BLANK = -2  # In place of an index: what a query asks for.
+_DESCRIBED_ROWS = 10
 
 
-def _read_labels(table: Table, options: dict[str, Any], blanks: bool) -> list[list[str]]:
-    if isinstance(table, str | os.PathLike):
-        source = Path(table).expanduser()
-    elif isinstance(table, pd.DataFrame):
-        source = table
-    else:
-        source = pd.DataFrame(list(table), columns=list(ROLES))
-    found = read_triples(source, ReadOptions(**options), blanks)
-    if not len(found.table):
+class SkippedRows(UserWarning):
+    """Some rows of a table have a label that is unknown or ambiguous."""
+
+
+@dataclass
+class Rows:
+    """A table's usable rows: their ``triples``, and their ``numbers`` from 0 among all its rows."""
+
+    triples: Triples
+    numbers: Tensor
+    skipped: list[dict[str, Any]]
+    notes: list[str]  # On those skipped.
+
+    def warn(self) -> None:
+        if self.skipped:
+            warnings.warn("\n".join(self.notes), SkippedRows, stacklevel=4)
+
+    def report_in(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Warns of the skipped rows, and lists them all in the result's ``attrs``."""
+        if self.skipped:
+            frame.attrs["skipped"] = self.skipped
+        self.warn()
+        return frame
+
+
+def _blanks(graph: KnowledgeGraph, labels: list[list[str]]) -> Tensor:
+    """``[3, rows]``. An entity may itself be called "?", so an empty cell comes first."""
+    empty, marked = (
+        torch.tensor([[label == mark for label in column] for column in labels], device="cpu")
+        for mark in ("", "?")
+    )
+    if ONLY_RELATION not in graph.relation_ids:  # Two columns ask for the relation between them.
+        marked[1] |= torch.tensor([label == ONLY_RELATION for label in labels[1]], device="cpu")
+    return torch.where(empty.any(0), empty, marked)
+
+
+def read_rows(
+    graph: KnowledgeGraph,
+    table: Table,
+    options: dict[str, Any],
+    *,
+    queries: bool = False,
+    facts: bool = False,
+) -> Rows:
+    """Each of some ``queries`` has one ``BLANK``. ``facts`` are checked as a graph's are."""
+    if isinstance(table, Sequence) and all(
+        isinstance(row, tuple) and len(row) == 3 for row in table
+    ):
+        table = pd.DataFrame(list(table), columns=list(ROLES), dtype=object)
+    found = read_triples(table, ReadOptions(**options), facts, blanks=queries)
+    if not len(found.rows):
         raise ValueError(f"{found.where} has no rows.")
-    return [column.to_pylist() for column in found.table.columns]
-
-
-def index_triples(graph: KnowledgeGraph, table: Table, options: dict[str, Any]) -> Triples:
-    heads, relations, tails = _read_labels(table, options, blanks=False)
-    return graph.entity_index(heads), graph.relation_index(relations), graph.entity_index(tails)
-
-
-def index_queries(
-    graph: KnowledgeGraph, table: Table, options: dict[str, Any]
-) -> tuple[Tensor, Tensor]:
-    """Returns each row's known entity, and its relation: the inverse where the head is asked."""
-    heads, relations, tails = _read_labels(table, options, blanks=True)
-    sources, asks_head = [], []
-    for number, (head, tail) in enumerate(zip(heads, tails), 1):
-        # An entity may itself be called "?", so an empty cell comes first.
-        blank = "" if "" in (head, tail) else "?"
-        if (head == blank) == (tail == blank):
+    labels = [column.to_pylist() for column in found.labels]
+    finders = graph.entity_labels, graph.relation_labels, graph.entity_labels
+    index = torch.stack([finder.find(column) for finder, column in zip(finders, labels)])
+    if queries:
+        blank = _blanks(graph, labels)
+        for number in (blank.sum(0) != 1).nonzero()[:1, 0].tolist():
             raise ValueError(
-                f"Query {number} must leave exactly one of its head and tail empty, or as '?'."
+                f"{found.where}, {found.place(number)}: a query must leave exactly one of its "
+                "head, relation and tail empty, or as '?'."
             )
-        sources.append(tail if head == blank else head)
-        asks_head.append(head == blank)
-    inverse = torch.tensor(asks_head, device="cpu") * graph.num_relations
-    return graph.entity_index(sources), graph.relation_index(relations) + inverse
+        index[blank] = BLANK
+
+    usable = (index != -1).all(0)
+    skipped: list[dict[str, Any]] = []
+    for number in (~usable).nonzero()[:, 0].tolist():
+        role = index[:, number].tolist().index(-1)
+        problem = finders[role].problem(labels[role][number], len(skipped) < _DESCRIBED_ROWS)
+        skipped.append({"query": number, "place": found.place(number), "problem": problem})
+    described = [f"{row['place']}: {row['problem']}" for row in skipped[:_DESCRIBED_ROWS]]
+    if not usable.any():
+        raise ValueError(f"No row can be used. {found.where}, {described[0]}")
+    notes = [f"Skipped {len(skipped):,} of {len(usable):,} rows.", *described] if skipped else []
+    if rest := skipped[_DESCRIBED_ROWS:]:
+        notes.append(
+            "Likewise "
+            + ", ".join(row["place"] for row in rest[:1000])
+            + ", ..." * bool(rest[1000:])
+        )
+    return Rows(select(tuple(index), usable), usable.nonzero()[:, 0], skipped, notes)  # type: ignore[arg-type]

@@ -54,6 +54,10 @@ class Recipe:
         """Returns the settings and model arguments of the ``default`` or the ``best`` preset."""
         return scaled_sizes(graph, 256 if best else 128, 100 if best else 50) | {"lr": 1e-2}
 
+    def alternatives(self, graph: KnowledgeGraph, best: bool) -> list[dict[str, Any]]:
+        """Returns other values for a preset. ``fit`` trains each, and validation chooses."""
+        return []
+
     def paper(self, graph: KnowledgeGraph) -> dict[str, Any] | None:
         """Returns the published settings and model arguments, if there are any."""
         return None

@@ -12,6 +12,7 @@ import torch
 
 from ..files import write_new
 from ..ranking import Predictor
+from ..ranking.explanation import evidence_lines
 
 TABLE_FORMATS = (".tsv", ".csv", ".parquet")
 # NumPy pads every label to the longest, so one long label makes a large array.
@@ -28,6 +29,8 @@ def write_table(frame: pd.DataFrame, path: Path, overwrite: bool) -> None:
     if suffix == ".parquet":
         write_new(path, partial(frame.to_parquet, index=False, use_dictionary=False), overwrite)
         return
+    if "evidence" in frame:
+        frame = frame.assign(evidence=[" | ".join(evidence_lines(x)) for x in frame["evidence"]])
     guarded = {
         name: frame[name].astype(str).str.replace(_FORMULA, r"'\1", regex=True)
         for name, kind in frame.dtypes.items()
@@ -38,18 +41,23 @@ def write_table(frame: pd.DataFrame, path: Path, overwrite: bool) -> None:
     write_new(path, lambda file: pyarrow.csv.write_csv(table, file, options), overwrite)
 
 
-def _write_npz(labels: list[str], arrays: dict[str, np.ndarray], path: Path) -> None:
+def _write_npz(texts: pd.DataFrame, arrays: dict[str, np.ndarray], path: Path) -> None:
+    with open(path, "wb") as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+    for column in texts:
+        _append_labels(path, f"{column}s", texts[column].tolist())
+
+
+def _append_labels(path: Path, name: str, labels: list[str]) -> None:
     """Compresses the labels a chunk at a time, so that their padding takes no memory or disk."""
     dtype = np.dtype((np.str_, max(1, *map(len, labels))))
     if len(labels) * dtype.itemsize > MAX_LABEL_BYTES:
         raise ValueError(
             "These labels are too long for NumPy, which pads them. Export as .parquet."
         )
-    with open(path, "wb") as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]
     with (
         zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive,
-        archive.open("labels.npy", "w", force_zip64=True) as stream,
+        archive.open(f"{name}.npy", "w", force_zip64=True) as stream,
     ):
         header = {"descr": dtype.str, "fortran_order": False, "shape": (len(labels),)}
         np.lib.format.write_array_header_1_0(stream, header)
@@ -66,10 +74,11 @@ def write_embeddings(run: Predictor, path: Path, relations: bool, overwrite: boo
         model = scorer.embedding_model()
         vectors = model.relation_embeddings() if relations else model.entity_embeddings()
         values = vectors.detach().to("cpu", torch.float32).numpy()
-    labels = graph.entities
     if relations:
-        labels = graph.relations * (len(values) // graph.num_relations)
+        labels = pd.DataFrame({"label": graph.relations * (len(values) // graph.num_relations)})
         extras["inverse"] = np.arange(len(labels)) >= graph.num_relations
+    else:
+        labels = graph.entity_frame(range(graph.num_nodes))
     if (curvature := model.ball_curvature()) is not None:
         extras["curvature"] = np.array(curvature)
 
@@ -80,7 +89,7 @@ def write_embeddings(run: Predictor, path: Path, relations: bool, overwrite: boo
     names = [f"{part}{i}" for part in parts for i in range(values.shape[1] // len(parts))]
     about = {name: np.broadcast_to(value, len(labels)) for name, value in extras.items()}
     columns = (
-        pd.DataFrame({"label": labels, **about}),
+        labels.assign(**about),
         pd.DataFrame(values, columns=names, copy=False),
     )
     write_table(pd.concat(columns, axis=1), path, overwrite)

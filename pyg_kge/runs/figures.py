@@ -9,13 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data import KnowledgeGraph
-from ..data.triples import with_inverses
+from ..nn.poincare import log0
 from ..ranking import Predictor
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c8c8c")
-BALL_POINTS, BALL_LABELS = 1500, 10
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5b3794", "#8c8c8c")
+BALL_POINTS, BALL_LABELS = 1200, 30
+_BALL_POOL = 20_000  # The points are chosen among this many of the best-connected entities.
 # A label's size, in radii of the ball.
-_LABEL_WIDTH, _LABEL_HEIGHT = 0.5, 0.07
+_LABEL_WIDTH, _LABEL_HEIGHT = 0.44, 0.08
 Curves = dict[str, list[tuple[float, float]]]
 
 
@@ -51,48 +52,64 @@ def learning_curves(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _commonest_roles(graph: KnowledgeGraph, entities: Tensor) -> list[str]:
-    span = 2 * graph.num_relations
-    row_of = torch.full((graph.num_nodes,), -1, device="cpu")
-    row_of[entities] = torch.arange(len(entities), device="cpu")
-    source, rel, _ = with_inverses(*graph.triples("train"), graph.num_relations)
-    cells = (row_of[source] * span + rel)[row_of[source] >= 0]
-    counts = cells.bincount(minlength=len(entities) * span).view(len(entities), span)
     names = [f"{end} of {label}" for end in ("head", "tail") for label in graph.relations]
-    return [names[role] for role in counts.argmax(1).tolist()]
+    return [names[role] for role in graph.roles.counts[entities.numpy()].argmax(1).ravel()]
 
 
-def _flatten(points: Tensor) -> Tensor:
-    """Keeps each point's radius, in the direction of its first two principal components."""
-    centred = points - points.mean(0)
-    axes = torch.linalg.svd(centred, full_matrices=False).Vh[:2]
-    return F.normalize(centred @ axes.T) * points.norm(dim=1, keepdim=True)
+def _flatten(points: Tensor, curvature: float) -> Tensor:
+    """Projects points of the ball on their tangent vectors' two principal axes, to fill a disc.
+
+    In many dimensions nearly all points have about one radius, so keeping that would draw a ring.
+    """
+    tangents = log0(points, curvature)
+    centred = tangents - tangents.mean(0)
+    flat = centred @ torch.linalg.svd(centred, full_matrices=False).Vh[:2].T
+    radius = flat.norm(dim=1, keepdim=True)
+    # A few far points would shrink all the others, so they are drawn in towards the edge.
+    return F.normalize(flat) * (radius / radius.quantile(0.8).clamp(min=1e-12)).tanh() * 0.97
+
+
+def _sample_by_kind(kinds: list[str]) -> list[int]:
+    """Takes the best-connected entity of each kind, then the second, so that rare kinds show."""
+    taken: Counter[str] = Counter()
+    turns = []
+    for kind in kinds:
+        turns.append(taken[kind])
+        taken[kind] += 1
+    return np.argsort(turns, kind="stable")[:BALL_POINTS].tolist()
 
 
 def ball(run: Predictor) -> dict[str, Any] | None:
     """Returns a sample of the entities in the unit disc, if the model's geometry is a ball."""
     graph = run.graph
-    by_degree = graph.degrees.argsort(descending=True, stable=True)
-    stride = 1 + graph.num_nodes // BALL_POINTS
-    shown = torch.cat([by_degree[:BALL_LABELS], by_degree[BALL_LABELS::stride]])
+    pool = graph.degrees.argsort(descending=True, stable=True)[:_BALL_POOL]
+    pool = pool[graph.degrees[pool] > 0]
+    kinds = (
+        [graph.types[i] for i in pool.tolist()] if graph.types else _commonest_roles(graph, pool)
+    )
+    rows = _sample_by_kind(kinds)
+    shown, kinds = pool[rows], [kinds[row] for row in rows]
     with run.scoring() as scorer:
         model = scorer.embedding_model()
         curvature = model.ball_curvature()
-        if curvature is None or model.hidden_channels < 2 or graph.num_nodes < 2:
+        if curvature is None or model.hidden_channels < 2 or len(shown) < 2:
             return None
-        points = _flatten(model.entity_embeddings()[shown].cpu().float() * curvature**0.5)
+        points = _flatten(model.entity_embeddings()[shown].cpu().double(), curvature)
 
-    roles = _commonest_roles(graph, shown)
-    common = [role for role, _ in Counter(roles).most_common(len(COLOURS) - 1)]
-    colour_of = dict(zip(common, COLOURS))
+    common = [kind for kind, _ in Counter(kinds).most_common(len(COLOURS) - 1) if kind]
+    colour_of, names = dict(zip(common, COLOURS)), graph.names or graph.entities
     dots: list[dict[str, Any]] = []
-    for entity, (x, y), role in zip(shown.tolist(), points.tolist(), roles):
-        named = len(dots) < BALL_LABELS and not any(_covers(dot, x, y) for dot in dots)
-        colour = colour_of.get(role, COLOURS[-1])
-        dots.append(
-            {"label": graph.entities[entity], "x": x, "y": y, "colour": colour, "named": named}
-        )
-    return {"dots": dots, "legend": dict(zip(COLOURS, common)) | {COLOURS[-1]: "other"}}
+    labels: list[dict[str, Any]] = []
+    for entity, (x, y), kind in zip(shown.tolist(), points.tolist(), kinds):
+        colour = colour_of.get(kind, COLOURS[-1])
+        dots.append({"label": names[entity], "x": x, "y": y, "colour": colour})
+        if len(labels) < BALL_LABELS and not any(_covers(label, x, y) for label in labels):
+            labels.append(dots[-1])
+    legend = dict(zip(COLOURS, common))
+    if not set(kinds) <= set(common):
+        legend[COLOURS[-1]] = "other"
+    return {"dots": dots[::-1], "labels": labels, "legend": legend}
 
 
-def _covers(dot: dict[str, Any], x: float, y: float) -> bool:
-    return dot["named"] and abs(dot["x"] - x) <= _LABEL_WIDTH and abs(dot["y"] - y) <= _LABEL_HEIGHT
+def _covers(label: dict[str, Any], x: float, y: float) -> bool:
+    return abs(label["x"] - x) <= _LABEL_WIDTH and abs(label["y"] - y) <= _LABEL_HEIGHT

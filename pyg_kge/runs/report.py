@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from ..data.triples import fixed_sample
 from ..ranking import Predictor
-from ..ranking.metrics import with_subsets
+from ..ranking.metrics import table_row, with_subsets
+from ..ranking.samples import sample_queries
 from ..recipes.settings import Plan
 from . import figures
 
@@ -13,20 +13,16 @@ SAMPLE_QUERIES = 6
 
 
 def _samples(run: Predictor) -> list[dict[str, Any]]:
-    """Held-out queries where there are any, each with the known answers left in and marked."""
-    graph = run.graph
-    triples = graph.triples("valid" if graph.valid.num_edges else "train")
-    sample = run.frame(fixed_sample(triples, 500))
-    if "untrained" in sample:
-        sample = sample[~sample["untrained"]]
-    queries = sample.drop_duplicates("relation").head(SAMPLE_QUERIES)
+    """New facts, for queries that the graph has few answers to or none."""
+    answers = run.predict_many(sample_queries(run.graph, SAMPLE_QUERIES), k=5)
+    head, tail = ("head_name", "tail_name") if run.graph.names else ("head", "tail")
     return [
         {
-            "head": head,
-            "relation": relation,
-            "rows": run.predict(head, relation, k=5, include_known=True).to_dict("records"),
+            "head": rows[head].iloc[0],
+            "relation": rows["relation"].iloc[0],
+            "answers": list(zip(rows[tail], rows["score"])),
         }
-        for head, relation in zip(queries["head"], queries["relation"])
+        for _, rows in answers.groupby("query")
     ]
 
 
@@ -50,6 +46,7 @@ def render(
         plans=plan.parts or [plan],
         splits=splits,
         totals=with_subsets(splits),
+        table_row=table_row,
         notes=notes,
         charts=figures.learning_curves(history),
         ball=figures.ball(run),

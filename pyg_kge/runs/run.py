@@ -40,7 +40,7 @@ class Run(Predictor):
         history: list[dict[str, Any]],
         metrics: dict[str, Any] | None,
     ) -> None:
-        record_provenance(model, graph)
+        record_provenance(model, graph, plan.settings.objective.logit_scale)
         super().__init__(model, graph, plan.settings.objective.logit_scale)
         self.plan, self.path, self.history, self.metrics = plan, path, history, metrics
 

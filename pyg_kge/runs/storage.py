@@ -21,8 +21,17 @@ from ..training.progress import Checkpoint, Progress
 from .folder import CHECKPOINT, GRAPH, HISTORY, LABELS, METRICS, PLAN, WEIGHTS, is_run, locate
 from .tensor_files import damaged, prefixed, read_tensors, under, write_tensors
 
-FORMAT = 2
-_GRAPH_FIELDS = ("entities", "relations", "name", "duplicates", "notes", "retired")
+FORMAT = 3
+_GRAPH_FIELDS = (
+    "entities",
+    "relations",
+    "name",
+    "duplicates",
+    "notes",
+    "retired",
+    "names",
+    "types",
+)
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -110,6 +119,7 @@ class SavedRun:
         graph = KnowledgeGraph.from_triples(labels["entities"], labels["relations"], splits)
         graph.name, graph.duplicates = labels["name"], labels["duplicates"]
         graph.notes, graph.retired = labels["notes"], labels["retired"]
+        graph.names, graph.types = labels.get("names"), labels.get("types")  # From format 3.
         return graph
 
     def write_weights(

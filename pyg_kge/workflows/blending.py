@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
 
+from ..data import KnowledgeGraph
 from ..files import as_path
 from ..kernels.devices import choose_device
 from ..nn import Blend
@@ -15,14 +17,20 @@ from ..recipes.settings import Plan, Settings
 from ..runs import Run, load
 from ..runs.writer import RunWriter
 from ..training.distributed import World
+from .growing import inherit_entity_table
 from .job import Job
+
+
+def _common_graph(runs: Sequence[Run]) -> KnowledgeGraph:
+    """The parts have the same triples, but perhaps only some have names or types."""
+    return reduce(inherit_entity_table, (run.graph for run in runs))
 
 
 def blend_runs(
     job: Job, runs: Sequence[Run], writer: RunWriter | None, given: dict[str, Any]
 ) -> Run:
     """``given`` holds the settings that the parts were all trained with, if they were."""
-    graph, first = runs[0].graph, runs[0].plan
+    graph, first = _common_graph(runs), runs[0].plan
     model = Blend(graph.num_nodes, graph.num_relations, [run.model for run in runs]).to(job.device)
     model.weight.detach().copy_(fit_blend_weights(model, graph))
     job.world.copy_from_first(model)
@@ -87,5 +95,5 @@ def blend(
             raise ValueError("A blend needs its own `out`, which is none of its parts'.")
         if folder and run.plan.model.startswith(CUSTOM):
             raise ValueError("To save a blend, register the class of each of its parts.")
-    with job.new_run(opened[0].graph) as writer:
+    with job.new_run(_common_graph(opened)) as writer:
         return blend_runs(job, opened, writer, {})

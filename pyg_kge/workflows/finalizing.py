@@ -52,10 +52,7 @@ def finalize(
         raise ValueError("A final run needs its own `out`: its metrics rest on the held-out run.")
     job.check_folder()
     everything = distinct(old.graph.triples(), old.graph.num_nodes, old.graph.num_relations)
-    graph = KnowledgeGraph.from_triples(
-        old.graph.entities, old.graph.relations, {"train": everything}
-    )
-    graph.retired = old.graph.retired
+    graph = old.graph.with_splits({"train": everything})
     return _refit(job, old.model, replace(old.plan, held_out_metrics=old.metrics), graph, model)
 
 

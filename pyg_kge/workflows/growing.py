@@ -54,6 +54,17 @@ def check_is_whole_graph(graph: KnowledgeGraph, old: KnowledgeGraph) -> None:
         )
 
 
+def inherit_entity_table(graph: KnowledgeGraph, old: KnowledgeGraph) -> KnowledgeGraph:
+    """A graph without names or types of its own takes the earlier one's, by label."""
+    rows = _new_indices(graph.entities, old.entity_ids).tolist()
+    if old.names and not graph.names:
+        names = [old.names[row] if row >= 0 else label for row, label in zip(rows, graph.entities)]
+        graph = replace(graph, names=names)
+    if old.types and not graph.types:
+        graph = replace(graph, types=[old.types[row] if row >= 0 else "" for row in rows])
+    return graph
+
+
 def resplit(graph: KnowledgeGraph, old: KnowledgeGraph) -> KnowledgeGraph:
     """Moves into training each held-out fact that the old run, or an ancestor of it, trained on."""
     trained_now, trained_before = (
@@ -82,8 +93,7 @@ def resplit(graph: KnowledgeGraph, old: KnowledgeGraph) -> KnowledgeGraph:
     if not moved:
         return replace(graph, retired=retired)
     note = f"Moved {moved:,} held-out triple(s) into training: the earlier run trained on them."
-    # With other splits it is no longer a benchmark, so it has no name.
-    grown = KnowledgeGraph.from_triples(graph.entities, graph.relations, splits)
+    grown = graph.with_splits(splits)
     return replace(grown, duplicates=graph.duplicates, notes=[*graph.notes, note], retired=retired)
 
 

@@ -23,6 +23,7 @@ from ..runs.writer import RunWriter
 from ..training.display import progress_bar
 from ..training.distributed import World
 from ..training.loop import Trainer
+from ..training.progress import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -86,20 +87,26 @@ class Job:
     def trainer(self, model: KGEModel, graph: KnowledgeGraph, plan: Plan) -> Trainer:
         return Trainer(model.to(self.device), graph, plan, self.world)
 
-    def train(self, model: KGEModel, graph: KnowledgeGraph, plan: Plan) -> Run:
-        """Makes a new run, from the model's present weights."""
+    def train(
+        self, model: KGEModel, graph: KnowledgeGraph, plan: Plan, trial: Checkpoint | None = None
+    ) -> Run:
+        """Makes a new run, from the model's present weights or from a finished ``trial``."""
         trainer = self.trainer(model, graph, plan)
+        if trial:
+            trainer.restore(trial)
         with self.new_run(graph) as writer:
             self.world.copy_from_first(model)
             if writer:
                 trainer.recorder = writer.saved
+                writer.saved.write_history(trainer.progress.history)
                 trainer.save_checkpoint()
                 writer.start(plan)
             return self.complete(trainer, plan, writer)
 
     def complete(self, trainer: Trainer, plan: Plan, writer: RunWriter | None) -> Run:
         """Trains on from where the trainer stands, to the end or until the time is up."""
-        record_provenance(trainer.model, trainer.graph)  # Now, in case training is interrupted.
+        # Now, in case training is interrupted.
+        record_provenance(trainer.model, trainer.graph, plan.settings.objective.logit_scale)
         with progress_bar(plan.model, self.progress if self.world.is_first else False) as show:
             status = trainer.train(self.minutes, show)
         progress = trainer.progress

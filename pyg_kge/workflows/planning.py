@@ -10,26 +10,31 @@ from ..data.adjacency import HIDING_ARGUMENTS
 from ..data.provenance import adjacencies, check_compatible, provenance_of
 from ..data.triples import sorted_unique
 from ..nn.adapters import declarations
-from ..recipes import Recipe, memory
+from ..recipes import memory
 from ..recipes.checking import check_names
 from ..recipes.registry import ModelSpec, recipe_for
 from ..recipes.settings import SETTING_TYPES, Plan
 from ..runs import Run
+from ..training.progress import Checkpoint
 from . import growing
+from .choosing import Choice, choose
 from .job import Job
 
 
 def _starting_values(
     job: Job,
-    recipe: Recipe,
+    spec: ModelSpec,
     graph: KnowledgeGraph,
     preset: str | None,
     given: dict[str, Any],
     old: Run | None,
-) -> tuple[dict[str, Any], str]:
+) -> tuple[Choice, str]:
     """A grown run keeps the earlier one's model, and its settings too unless a preset is named."""
+    recipe, name = recipe_for(spec), preset or "default"
+    if old is None and isinstance(spec, KGEModel):  # Its arguments are fixed: nothing to choose.
+        return Choice(recipe.values(graph, name, job.device, given)), name
     if old is None:
-        return recipe.values(graph, preset or "default", job.device, given), preset or "default"
+        return choose(job, recipe, graph, name, given), name
     if recipe.name != old.plan.model:
         raise ValueError(f"The run to start from holds {old.plan.model}, not {recipe.name}.")
     # What to hide depends on the graph, and is decided anew.
@@ -37,8 +42,8 @@ def _starting_values(
         name: value for name, value in old.plan.arguments.items() if name not in HIDING_ARGUMENTS
     }
     if preset is None:
-        return old.plan.settings.flat() | kept | given, old.plan.preset
-    return recipe.values(graph, preset, job.device, kept | given), preset
+        return Choice(old.plan.settings.flat() | kept | given), old.plan.preset
+    return Choice(recipe.values(graph, preset, job.device, kept | given)), preset
 
 
 def _prepare_instance(model: KGEModel, graph: KnowledgeGraph) -> KnowledgeGraph:
@@ -66,14 +71,14 @@ def prepare(
     preset: str | None,
     given: dict[str, Any],
     old: Run | None = None,
-) -> tuple[KGEModel, KnowledgeGraph, Plan]:
-    """Returns the model, the graph to train it on, and the plan. Nothing is written yet."""
+) -> tuple[KGEModel, KnowledgeGraph, Plan, Checkpoint | None]:
+    """Returns the model, its graph, the plan, and any trial of it. Nothing is written yet."""
     recipe = recipe_for(spec)
     check_names(given, SETTING_TYPES if isinstance(spec, KGEModel) else recipe.names())
     if old is not None:
         growing.check_is_whole_graph(graph, old.graph)
-        graph = growing.resplit(graph, old.graph)
-    values, preset = _starting_values(job, recipe, graph, preset, given, old)
+        graph = growing.inherit_entity_table(growing.resplit(graph, old.graph), old.graph)
+    (values, trained), preset = _starting_values(job, spec, graph, preset, given, old)
 
     if isinstance(spec, KGEModel):
         model, graph = spec, _prepare_instance(spec, graph)
@@ -89,4 +94,4 @@ def prepare(
     plan.grown = old is not None or provenance_of(model) is not None
     if old is not None:
         growing.transfer(old.model, old.graph, model, graph)
-    return model, graph, plan
+    return model, graph, plan, trained

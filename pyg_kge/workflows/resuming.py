@@ -57,6 +57,8 @@ def check_same_graph(graph: KnowledgeGraph, saved: KnowledgeGraph, plan: Plan) -
             "Cannot resume: the run was trained on another graph or split. "
             "To grow it, use `start_from` with a new `out`."
         )
+    if graph.names not in (None, saved.names) or graph.types not in (None, saved.types):
+        raise ValueError("Cannot resume with another `entity_table` than the run's.")
 
 
 def resume_training(

@@ -19,7 +19,10 @@ from ..recipes.base import SearchSpace
 from ..recipes.checking import as_json
 from ..recipes.registry import BLEND, RECIPES, recipe_for
 from ..runs import folder as folders
+from ..training.distributed import World
+from .choosing import choose
 from .fitting import fit
+from .job import Job
 
 JOURNAL, BEST = "trials.log", "best.json"
 
@@ -86,16 +89,17 @@ def tune(
     if not graph.valid.num_edges:
         raise ValueError("Tuning needs validation triples, and this graph has none.")
     recipe, chosen, folder = recipe_for(model), choose_device(device), as_path(out)
-    start = recipe.values(graph, preset, chosen, fixed)
-    memory.check_fits(recipe, recipe.plan(start, preset, graph), graph, chosen)
+    unchosen = recipe.values(graph, preset, chosen, fixed)
+    memory.check_fits(recipe, recipe.plan(unchosen, preset, graph), graph, chosen)
     _check_folder(folder)
+    start = choose(Job(None, chosen, World()), recipe, graph, preset, fixed).values
+    choice = {name: value for name, value in start.items() if value != unchosen.get(name)}
     deadline = time.monotonic() + 60 * minutes
 
     def validation_mrr(values: dict[str, Any]) -> float | None:
         left = max(deadline - time.monotonic(), 1e-3) / 60
-        run = fit(
-            model, graph, preset=preset, device=chosen, minutes=left, test=False, **fixed, **values
-        )
+        values = choice | fixed | values
+        run = fit(model, graph, preset=preset, device=chosen, minutes=left, test=False, **values)
         if run.metrics is None or run.metrics["status"] == "diverged":
             return None
         return run.metrics["valid"]["mrr"]
@@ -109,7 +113,7 @@ def tune(
             raise ValueError(
                 f"No trial finished in {minutes:g} minutes. Give more, or fix fewer epochs."
             )
-        best = {"preset": preset, **as_json(fixed), **found}
+        best = {"preset": preset, **choice, **as_json(fixed), **found}
         named = {"model": recipe.name} if recipe.name in RECIPES else {}
         write_text(folder / BEST, json.dumps(named | best, indent=2))
     return {"model": model} | best

@@ -1,230 +1,216 @@
-"""Finds a triples file's separator, header and columns from its first lines."""
+"""Decides where a table begins and what its columns are, alike for every source.
+
+It guesses only where no other reading is plausible, and otherwise names the doubt.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NoReturn
 
-from .cells import split_line
+import numpy as np
 
-ROLES = ("head", "relation", "tail")
-# Earlier names win, so that `subject, predicate, object, source` leaves `source` unused.
-NAMES = (
-    ("head", "subject", "source", "from", "src"),
-    ("relation", "predicate", "relationship", "rel", "type"),
-    ("tail", "object", "target", "to", "dst"),
-)
-DELIMITERS = ("\t", ",", ";", "|")
-TITLE_LINES = 20
+from .cells import SAMPLE_ROWS, Cells
+from .delimited import TITLE_ROWS, usual_width
+from .options import ReadOptions, find_name, known_columns, plain
 
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """What a user can say about a file. ``None`` means: find out."""
-
-    columns: Sequence[str | int] | None = None
-    header: bool | None = None
-    separator: str | None = None
-    encoding: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.columns is not None and (len(self.columns) != 3 or len(set(self.columns)) != 3):
-            raise ValueError(
-                "`columns` takes three different names or numbers: head,relation,tail."
-            )
-        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise ValueError("`separator` takes one character, other than a quote or a line end.")
+# Names that often mean something else: where a fact came from, or whether an edge has a direction.
+_WEAK_NAMES = ("source", "from", "src", "target", "to", "dst", "type")
+_KEY_NAMES = ("", "id", "key", "index", "edge_id", "unnamed:_0")
+_MEASURES = ("weight", "score", "confidence", "probability", "count", "distance", "timestamp")
+_RELATION_WORD = re.compile("relation|predicate|interaction|edge|link|type|kind|label")
+_RULE = re.compile(r"[-=:+| ]*(---|===)[-=:+| ]*")
+_NUMBER = re.compile(r"([-+]?[\d.,]+(e[-+]?\d+)?)?", re.IGNORECASE)
 
 
 @dataclass
-class Layout:
-    separator: str
-    first_line: int
+class Table:
+    """The rows of some cells from ``first_row`` on, with a ``sample`` of each column."""
+
+    cells: Cells
+    first_row: int
+    header: list[str] | None
     width: int
-    columns: list[int]
-    header: list[str] | None = None
-    by_position: bool = False
     notes: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        stride = 1 + len(self.cells) // SAMPLE_ROWS
+        rows = self.cells.rows(np.arange(self.first_row, len(self.cells), stride))
+        rows = [row for row in rows if any(row) and row != self.header]
+        rows = [row for row in rows if not row[0].startswith("#")] or rows
+        self.sample = [[row[i] if i < len(row) else "" for row in rows] for i in range(self.width)]
+        self.names = self.header or [""] * self.width
 
-def _plain(name: str) -> str:
-    return "_".join(name.lstrip("#?:").replace("_", " ").casefold().split())
+    def column(self, name: str) -> int:
+        """Finds a column by its name, or by its number from 1."""
+        found = int(name) - 1 if name.isdecimal() else find_name(self.names, [name])
+        if found is None or not 0 <= found < self.width:
+            self.doubt(f"it has no column {name!r}")
+        return found
 
+    def title(self, column: int) -> str:
+        return self.names[column] or str(column + 1)
 
-def _known_columns(names: Sequence[str]) -> list[int | None]:
-    plain = [_plain(name) for name in names]
-    return [next((plain.index(name) for name in role if name in plain), None) for role in NAMES]
-
-
-def _named_columns(names: Sequence[str], wanted: Sequence[str | int] | None) -> list[int | None]:
-    if wanted is None:
-        return _known_columns(names)
-    plain = [_plain(name) for name in names]
-    exact = [names.index(name) if name in names else None for name in map(str, wanted)]
-    loose = [plain.index(name) if name in plain else None for name in map(_plain, map(str, wanted))]
-    return [second if first is None else first for first, second in zip(exact, loose)]
-
-
-def _numbered(wanted: Sequence[str | int] | None) -> list[int] | None:
-    return (
-        [int(n) - 1 for n in wanted] if wanted and all(str(n).isdecimal() for n in wanted) else None
-    )
-
-
-def choose_columns(
-    where: str, names: Sequence[str], wanted: Sequence[str | int] | None, filled: Sequence[int]
-) -> list[int]:
-    """Returns the columns of head, relation and tail. Only the ``filled`` ones hold data."""
-    if numbers := _numbered(wanted):
-        if min(numbers) < 0 or max(numbers) >= len(names):
-            raise ValueError(f"{where} has {len(names)} columns; `columns` counts them from 1.")
-        return numbers
-    found = _named_columns(names, wanted)
-    if None in found and wanted is None and len(filled) == 3:
-        rest = iter(place for place in filled if place not in found)
-        found = [next(rest) if place is None else place for place in found]
-    columns = [place for place in found if place is not None]
-    if len(set(columns)) < 3:
+    def doubt(self, cause: str) -> NoReturn:
+        shown = self.header or [f"{i}: {''.join(x[:1])}" for i, x in enumerate(self.sample, 1)]
         raise ValueError(
-            f"{where}: cannot tell head, relation and tail among the columns {list(names[:12])}. "
-            "Name or number them with `columns`, as HEAD,RELATION,TAIL."
+            f"{self.cells.where}: {cause}. Its columns are {shown[:12]}. Name or number them with "
+            "`columns`, as HEAD,RELATION,TAIL, or as HEAD,TAIL for edges of one kind."
         )
-    for place in columns:
-        if names[place] and names.count(names[place]) > 1:
-            raise ValueError(
-                f"{where} has two columns called {names[place]!r}. Number them with `columns`."
-            )
-    return columns
 
 
-def unused_note(where: str, names: Sequence[str], columns: Sequence[int]) -> list[str]:
-    unused = [repr(name) for place, name in enumerate(names) if name and place not in columns]
-    return [f"{where}: unused columns: {', '.join(unused)}."] if unused else []
-
-
-def _is_header(cells: list[str], options: ReadOptions) -> bool:
-    wanted = None if _numbered(options.columns) else options.columns
-    return options.header is not False and None not in _named_columns(cells, wanted)
-
-
-def _find_separator(where: str, lines: list[str], options: ReadOptions) -> str:
-    for separator in DELIMITERS:
-        if any(_is_header(split_line(line, separator), options) for line in lines[:TITLE_LINES]):
-            return separator
-    lines = [line for line in lines if not line.lstrip().startswith("#")] or lines
-    if lines and len(names := split_line(lines[0], " ")) == 3 and _is_header(names, options):
-        return " "
-    widths = {mark: [len(split_line(line, mark)) for line in lines] for mark in (*DELIMITERS, " ")}
-    wide = {mark: sum(width >= 3 for width in widths[mark]) for mark in DELIMITERS}
-    if 2 * wide["\t"] >= len(lines):
-        return "\t"
-    best = [mark for mark in DELIMITERS if wide[mark] == max(wide.values()) >= len(lines) / 2]
-    if len(best) > 1:
+def _find_header(
+    cells: Cells, rows: dict[int, list[str]], first: int, options: ReadOptions
+) -> int | None:
+    """Takes the first rows that are not blank, and the number of the table's first."""
+    top = list(rows)[:TITLE_ROWS]
+    for number in top:
+        if options.is_header(rows[number]):
+            return number
+    if options.header is not None or options.wants_names:
+        return None if options.header is False else first
+    if _RULE.fullmatch("".join(rows.get(first + 1, []))):
+        return first
+    if known_columns(rows[first]).count(None) > 1:
+        return None
+    others = (row for row in rows.values() if row != rows[first])
+    if any(name and name == cell for row in others for name, cell in zip(rows[first], row)):
         raise ValueError(
-            f"{where}: both {best[0]!r} and {best[1]!r} could separate it. Pass `separator`."
-        )
-    # A two-column file must fail as such, not fall apart at the spaces in its labels.
-    narrow = [
-        mark for mark in DELIMITERS if 2 * sum(width > 1 for width in widths[mark]) > len(lines)
-    ]
-    return (best or narrow or [" "])[0]
-
-
-def _is_index(values: list[str]) -> bool:
-    numbers = [int(value) for value in values if value.isdecimal() and len(value) < 20]
-    return len(set(numbers)) == len(values) > 1
-
-
-class _Row(NamedTuple):
-    number: int
-    cells: list[str]
-
-    @property
-    def num_filled(self) -> int:
-        return sum(map(bool, self.cells))
-
-
-def _filled_columns(body: list[list[str]], width: int, has_header: bool) -> list[int]:
-    """Returns the columns that hold data, but for an index column."""
-    filled = [i for i in range(width) if any(len(cells) > i and cells[i] for cells in body)]
-    if len(filled) == 4:
-        first_column = [cells[filled[0]] for cells in body if len(cells) > 3]
-        # Without a known header, the first row may still be one.
-        if _is_index(first_column if has_header else first_column[1:]):
-            return filled[1:]
-    return filled if len(filled) >= 3 else [0, 1, 2]
-
-
-def _title_note(
-    where: str, row: _Row, start: _Row, width: int, body: list[list[str]], has_header: bool
-) -> str:
-    """Describes a row above the table, unless it may be a triple."""
-    if row.num_filled >= 3 and len(row.cells) == width:
-        raise ValueError(
-            f"{where}: line {row.number} looks like a triple, "
-            f"but line {start.number} like the header."
-        )
-    text = " ".join(row.cells).strip()
-    words = re.split(r"[\s,;|]+", text)
-    middle_is_a_label = any(words[len(words) // 2] in cells for cells in body)
-    if not has_header and len(words) in (1, 3) and middle_is_a_label:
-        raise ValueError(
-            f"{where}, line {row.number}: {' '.join(words)!r} "
-            "is not three cells like the other rows."
-        )
-    return f"{where}: skipped line {row.number} as a title: {text[:60]!r}."
-
-
-def _first_row(rows: list[_Row], data: list[_Row], options: ReadOptions) -> tuple[_Row, bool]:
-    """Returns the row with which the table begins, and whether it is a header."""
-    for row in rows[:TITLE_LINES]:
-        if _is_header(row.cells, options):
-            return row, True
-    columns_by_name = bool(options.columns) and not _numbered(options.columns)
-    first = next((row for row in data if row.num_filled > 1), data[0])
-    return first, bool(options.header) or columns_by_name
-
-
-def find_layout(where: str, lines: list[tuple[int, str]], options: ReadOptions) -> Layout:
-    """Judges a file by its first numbered, non-blank lines."""
-    separator = options.separator or _find_separator(where, [line for _, line in lines], options)
-    rows = [_Row(number, split_line(line, separator)) for number, line in lines]
-    rows = [row for row in rows if row.num_filled]
-    if separator == " ":
-        rows = [row for row in rows if row.cells[0] != "#"]
-    data = [row for row in rows if not row.cells[0].startswith("#")] or rows
-    if not data:
-        raise ValueError(f"{where} has no triples.")
-
-    start, has_header = _first_row(rows, data, options)
-    first_of_body = start.number + 1 if has_header else start.number
-    body = [row.cells for row in data if row.number >= first_of_body]
-    width = len(start.cells) if has_header else Counter(map(len, body)).most_common(1)[0][0]
-    if width < 3:
-        raise ValueError(
-            f"{where}, line {start.number}: found {width} column(s) "
-            "where head, relation and tail are needed. "
-            "If the separator is not a tab, comma, semicolon, pipe or space, pass `separator`."
-        )
-    filled = _filled_columns(body, width, has_header)
-    titles = [row for row in data if row.number < start.number]
-    notes = [_title_note(where, row, start, width, body, has_header) for row in titles]
-
-    if has_header:
-        columns = choose_columns(where, start.cells, options.columns, filled)
-        notes += unused_note(where, start.cells, columns)
-        by_position = options.columns is None and _known_columns(start.cells) == [None] * 3
-        return Layout(separator, first_of_body, width, columns, start.cells, by_position, notes)
-    if options.header is None and _known_columns(start.cells).count(None) == 1:
-        raise ValueError(
-            f"{where}: line {start.number} may be a header: {start.cells}. "
+            f"{cells.where}: {cells.place(first)} may be a header: {rows[first]}. "
             "Pass `header=True` or `header=False`."
         )
-    examples = (start.cells + [""] * width)[:width]
-    names = [f"{number}: {cell}" for number, cell in enumerate(examples, 1)]
-    columns = choose_columns(where, names, options.columns, filled)
-    # Rows that begin with '#' may be triples too, so reading starts just after the last title.
-    last_title = titles[-1].number if titles else 0
-    first_line = next(row.number for row in rows if row.number > last_title)
-    return Layout(separator, first_line, width, columns, None, options.columns is None, notes)
+    return first
+
+
+def find_table(cells: Cells, options: ReadOptions) -> Table:
+    """Passes over titles, comments and ruled lines, to the header and the first row."""
+    if cells.names is not None:
+        return Table(cells, 0, cells.names, len(cells.names))
+    top = cells.rows(np.arange(min(len(cells), SAMPLE_ROWS)))
+    rows = {number: row for number, row in enumerate(top) if any(row)}
+    data = {n: row for n, row in rows.items() if not _RULE.fullmatch("".join(row))}
+    plain_rows = [row for row in data.values() if not row[0].startswith("#")] or list(data.values())
+    if not plain_rows:
+        raise ValueError(f"{cells.where} has no triples.")
+    width = usual_width(plain_rows)[1]
+    filled = usual_width([[cell for cell in row if cell] for row in plain_rows])[1]
+
+    def is_in_table(row: list[str]) -> bool:
+        count = sum(map(bool, row))
+        return count == filled if row[0].startswith("#") else count >= min(2, filled)
+
+    first = next(number for number, row in data.items() if is_in_table(row))
+    header = _find_header(cells, rows, first, options)
+    notes = []
+    for number, row in data.items():
+        if number < (first if header is None else header) and not row[0].startswith("#"):
+            text, place = " ".join(row).strip(), f"{cells.where}, {cells.place(number)}"
+            words = re.split(r"[\s,;|]+", text)
+            among_labels = any(words[len(words) // 2] in other for other in plain_rows[1:])
+            if header is not None and sum(map(bool, row)) >= 3 and len(row) == len(rows[header]):
+                raise ValueError(f"{place} looks like a triple, but the header comes after it.")
+            if header is None and len(words) in (1, 3) and among_labels and not text.isdecimal():
+                raise ValueError(f"{place}: {text!r} is not three cells like the other rows.")
+            notes.append(f"{place} is skipped as a title: {text[:60]!r}.")
+    if header is None:
+        return Table(cells, first, None, width, notes)
+    is_ruled = header + 1 in rows and header + 1 not in data
+    return Table(cells, header + 1 + is_ruled, rows[header], len(rows[header]), notes)
+
+
+def _is_numeric(values: list[str]) -> bool:
+    return all(_NUMBER.fullmatch(value) for value in values)
+
+
+def _is_key(table: Table, column: int) -> bool:
+    values = table.sample[column][0 if table.header else 1 :]  # The first may be a header yet.
+    is_named = bool(table.names[column]) and plain(table.names[column]) in _KEY_NAMES
+    is_index = column == 0 and all(map(str.isdecimal, values))
+    return (is_named or is_index) and len(set(values)) == len(values)
+
+
+def _check_weak_names(table: Table, columns: list[int], others: list[int]) -> None:
+    """A name such as ``source`` or ``Type`` decides nothing if another column fits as well."""
+    head, tail = columns[0], columns[-1]
+    ends_meet = bool(set(table.sample[head]) & set(table.sample[tail]))
+    for column in columns:
+        name, is_end = plain(table.names[column]), column in (head, tail)
+        for rival in others if name in _WEAK_NAMES else ():
+            rival_name, values = table.title(rival), table.sample[rival]
+            if len(set(values)) == 1 or _is_numeric(values):
+                continue
+            if len(set(table.sample[column])) == 1:
+                table.doubt(f"{table.names[column]!r} never varies, while {rival_name!r} does")
+            if (is_end and rival < column and not ends_meet) or (name, plain(rival_name)) == (
+                "type",
+                "label",
+            ):
+                table.doubt(f"{rival_name!r} may be meant, and not {table.names[column]!r}")
+
+
+def _check_order(table: Table, columns: list[int]) -> None:
+    """The two ends share labels, or at least have more of them than the relation."""
+    head, middle, tail = (set(table.sample[column]) - {""} for column in columns)
+    by_chance = 0.8 if _is_numeric(list(middle)) else 0.1  # Numbers from 0 overlap in any order.
+
+    def overlap(some: set[str], others: set[str]) -> float:
+        return len(some & others) / max(1, len(some | others))
+
+    first, second, third = (column + 1 for column in columns)
+    for suspect, other, order in (
+        (tail, head, (first, third, second)),
+        (head, tail, (second, first, third)),
+    ):
+        like_an_end = overlap(middle, other) > max(by_chance, overlap(head, tail))
+        if like_an_end or (len(middle) >= 4 * len(suspect) and overlap(head, tail) < 0.1):
+            raise ValueError(
+                f"{table.cells.where}: column {order[1]} looks more like the relation than column "
+                f"{second}. Pass `columns='{','.join(map(str, order))}'` if it is, "
+                f"`columns='{order[0]},{order[2]}'` if it is only a weight, "
+                f"or else `columns='{first},{second},{third}'`."
+            )
+
+
+def _by_both_ends(table: Table, head: int, relation: int | None, tail: int) -> list[int]:
+    filled = [i for i in range(table.width) if any(table.sample[i]) and not _is_key(table, i)]
+    others = [i for i in filled if i not in (head, relation, tail)]
+    if relation is None:
+        others = [i for i in others if plain(table.names[i]) not in _MEASURES]
+        if not others:
+            return [head, tail]
+        relation = others.pop()
+        values, name = table.sample[relation], plain(table.names[relation])
+        recurs = 2 * len(set(values)) <= len(values) and not _is_numeric(values)
+        if others or not (head < relation < tail or (recurs and _RELATION_WORD.search(name))):
+            table.doubt("no column is plainly the relation")
+    _check_weak_names(table, [head, relation, tail], others)
+    return [head, relation, tail]
+
+
+def choose_columns(table: Table, options: ReadOptions, is_graph: bool) -> list[int]:
+    """Returns the columns of head, relation and tail, or of head and tail alone.
+
+    The order of a graph's columns is checked. Other rows are checked by looking their labels up.
+    """
+    if options.wanted:
+        return [table.column(name) for name in options.wanted]
+    head, relation, tail = known = known_columns(table.names)
+    if head is not None and tail is not None:
+        return _by_both_ends(table, head, relation, tail)
+
+    filled = [i for i in range(table.width) if any(table.sample[i])]
+    if len(filled) == 4 and _is_key(table, filled[0]):
+        filled = filled[1:]
+    if relation is None and 2 in (table.width, len(filled) if is_graph else None):
+        known = [head, tail]
+    if len(filled) < len(known):
+        filled = list(range(table.width))[: len(known)]
+    unnamed = [i for i in filled if i not in known]
+    if len(unnamed) != known.count(None):
+        hint = ". If it has another separator, pass `separator`" if table.width == 1 else ""
+        table.doubt(f"cannot tell head, relation and tail{hint}")
+    columns = [unnamed.pop(0) if column is None else column for column in known]
+    if columns[0] > columns[-1] and any(plain(name) in _WEAK_NAMES[:-1] for name in table.names):
+        table.doubt("the names and the order disagree on which end is the head")
+    if is_graph and relation is None and len(columns) == 3:
+        _check_order(table, columns)
+    return columns

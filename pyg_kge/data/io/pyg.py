@@ -125,6 +125,25 @@ def _node_counts(given: dict[str, HeteroData]) -> dict[str, int]:
     return dict(sorted(counts.items()))
 
 
+def node_table(
+    given: dict[str, HeteroData], labels: list[str]
+) -> tuple[list[str] | None, list[str]]:
+    """Returns the entities' names, if any node type has them, and their types."""
+    names: list[str] = []
+    types: list[str] = []
+    stores = dict(given["train"].node_items())
+    for node_type, count in _node_counts(given).items():
+        store = stores.get(node_type, {})
+        own = store.get("name", store.get("names", labels[len(types) : len(types) + count]))
+        if len(own) != count:
+            raise ValueError(f"{node_type} has {count:,} nodes, but {len(own):,} names.")
+        names += map(str, own)
+        types += [node_type] * count
+    if len(types) != len(labels):
+        raise ValueError(f"The graph has {len(types):,} nodes, but {len(labels):,} entity labels.")
+    return None if names == labels else names, types
+
+
 def _read_heterogeneous(given: dict[str, HeteroData]) -> tuple[list[str], list[str], Splits]:
     counts = _node_counts(given)
     offsets = dict(zip(counts, accumulate(counts.values(), initial=0)))
