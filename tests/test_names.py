@@ -169,7 +169,7 @@ def test_a_batch_answers_the_rest_and_reports_unknown_rows(run, saved):
         with pytest.warns(SkippedRows, match="row 1: Unknown entity 'x'"):
             assert judge(triples)["tail"].to_dict() == {1: "fever"}
     with pytest.raises(ValueError, match="No row can be used.*Unknown entity 'x'"):
-        run.score(triples[:1])
+        run.score(triples[:1] * 2)
 
 
 def test_an_explanation_is_one_row_whose_parts_add_up(run, named, command, tmp_path):

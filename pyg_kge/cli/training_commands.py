@@ -94,7 +94,7 @@ def train(
     given |= {name: value for name, value in named.items() if value is not None}
     out = out or _default_folder(source.data, given.get("model"), resume)
 
-    graph = source.graph() if source != Source() or not resume else None
+    graph = source.graph() if source.data or not resume else None
     if graph:
         printing.say(graph, error=as_json)
         printing.first_triple(graph.first_triple, error=as_json)

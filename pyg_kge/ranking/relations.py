@@ -70,11 +70,10 @@ def relation_scores(
 
 def known_relations(known: KnownAnswers, head: Tensor, tail: Tensor) -> Tensor:
     """``[P, R]``: which relations are known to hold from each head to its tail."""
-    every = torch.arange(known.graph.num_relations, device="cpu")
-    triples = (
-        index.clone() for index in torch.broadcast_tensors(head[:, None], every, tail[:, None])
-    )
-    return contains(known.keys, known.graph.keys(tuple(triples)))  # type: ignore[arg-type]
+    size = known.graph.num_relations
+    every = torch.arange(size, device="cpu").repeat(len(head))
+    triples = head.repeat_interleave(size), every, tail.repeat_interleave(size)
+    return contains(known.keys, known.graph.keys(triples)).view(-1, size)
 
 
 def fitting_relations(graph: KnowledgeGraph, head: Tensor, tail: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Triples and queries that a user gives by id or by name."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,12 +12,12 @@ from ..data import KnowledgeGraph
 from ..data.io.cells import Source
 from ..data.io.options import ROLES, ReadOptions
 from ..data.io.reading import ONLY_RELATION, read_triples
-from ..data.triples import Triples, select
+from ..data.triples import Triples
 
 # Anything that a graph's triples are read from, but for a folder.
 Table: TypeAlias = Source
 BLANK = -2  # In place of an index: what a query asks for.
-_DESCRIBED_ROWS = 10
+_DESCRIBED_ROWS, _NUMBERED_ROWS = 10, 1000
 
 
 class SkippedRows(UserWarning):
@@ -46,6 +45,10 @@ class Rows:
         return frame
 
 
+def _is_triple(row: object) -> bool:
+    return isinstance(row, list | tuple) and len(row) == 3
+
+
 def _blanks(graph: KnowledgeGraph, labels: list[list[str]]) -> Tensor:
     """``[3, rows]``. An entity may itself be called "?", so an empty cell comes first."""
     empty, marked = (
@@ -66,9 +69,7 @@ def read_rows(
     facts: bool = False,
 ) -> Rows:
     """Each of some ``queries`` has one ``BLANK``. ``facts`` are checked as a graph's are."""
-    if isinstance(table, Sequence) and all(
-        isinstance(row, tuple) and len(row) == 3 for row in table
-    ):
+    if isinstance(table, list | tuple) and all(map(_is_triple, table)):  # No header to look for.
         table = pd.DataFrame(list(table), columns=list(ROLES), dtype=object)
     found = read_triples(table, ReadOptions(**options), facts, blanks=queries)
     if not len(found.rows):
@@ -91,14 +92,19 @@ def read_rows(
         role = index[:, number].tolist().index(-1)
         problem = finders[role].problem(labels[role][number], len(skipped) < _DESCRIBED_ROWS)
         skipped.append({"query": number, "place": found.place(number), "problem": problem})
-    described = [f"{row['place']}: {row['problem']}" for row in skipped[:_DESCRIBED_ROWS]]
-    if not usable.any():
-        raise ValueError(f"No row can be used. {found.where}, {described[0]}")
-    notes = [f"Skipped {len(skipped):,} of {len(usable):,} rows.", *described] if skipped else []
-    if rest := skipped[_DESCRIBED_ROWS:]:
-        notes.append(
-            "Likewise "
-            + ", ".join(row["place"] for row in rest[:1000])
-            + ", ..." * bool(rest[1000:])
-        )
-    return Rows(select(tuple(index), usable), usable.nonzero()[:, 0], skipped, notes)  # type: ignore[arg-type]
+    if len(skipped) == len(usable):
+        context = f"No row can be used. {found.where}, {found.place(0)}: " if skipped[1:] else ""
+        raise ValueError(context + skipped[0]["problem"])
+    head, rel, tail = index[:, usable]
+    return Rows((head, rel, tail), usable.nonzero()[:, 0], skipped, _describe(skipped, len(usable)))
+
+
+def _describe(skipped: list[dict[str, Any]], total: int) -> list[str]:
+    if not skipped:
+        return []
+    notes = [f"Skipped {len(skipped):,} of {total:,} rows."]
+    notes += [f"{row['place']}: {row['problem']}" for row in skipped[:_DESCRIBED_ROWS]]
+    if places := [row["place"] for row in skipped[_DESCRIBED_ROWS:_NUMBERED_ROWS]]:
+        more = " and more" if len(skipped) > _NUMBERED_ROWS else ""
+        notes.append(f"Likewise {', '.join(places)}{more}.")
+    return notes

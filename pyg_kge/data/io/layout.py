@@ -5,6 +5,7 @@ It guesses only where no other reading is plausible, and otherwise names the dou
 
 import re
 from dataclasses import dataclass, field
+from itertools import product
 from typing import NoReturn
 
 import numpy as np
@@ -14,7 +15,8 @@ from .delimited import TITLE_ROWS, usual_width
 from .options import ReadOptions, find_name, known_columns, plain
 
 # Names that often mean something else: where a fact came from, or whether an edge has a direction.
-_WEAK_NAMES = ("source", "from", "src", "target", "to", "dst", "type")
+_WEAK_ENDS = ("source", "from", "src", "target", "to", "dst")
+_WEAK_NAMES = (*_WEAK_ENDS, "type")
 _KEY_NAMES = ("", "id", "key", "index", "edge_id", "unnamed:_0")
 _MEASURES = ("weight", "score", "confidence", "probability", "count", "distance", "timestamp")
 _RELATION_WORD = re.compile("relation|predicate|interaction|edge|link|type|kind|label")
@@ -33,8 +35,10 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        stride = 1 + len(self.cells) // SAMPLE_ROWS
-        rows = self.cells.rows(np.arange(self.first_row, len(self.cells), stride))
+        count = len(self.cells) - self.first_row
+        # At random, since a file may be sorted, or repeat a pattern.
+        drawn = np.random.default_rng(0).choice(count, min(count, SAMPLE_ROWS), replace=False)
+        rows = self.cells.rows(self.first_row + np.sort(drawn))
         rows = [row for row in rows if any(row) and row != self.header]
         rows = [row for row in rows if not row[0].startswith("#")] or rows
         self.sample = [[row[i] if i < len(row) else "" for row in rows] for i in range(self.width)]
@@ -81,6 +85,19 @@ def _find_header(
     return first
 
 
+def _title_note(place: str, row: list[str], header: list[str] | None, body: list[list[str]]) -> str:
+    """Describes a row above the table, unless it may be a triple."""
+    text = " ".join(row).strip()
+    if header and sum(map(bool, row)) >= 3 and len(row) == len(header):
+        raise ValueError(f"{place} looks like a triple, but the header comes after it.")
+    words = re.split(r"[\s,;|]+", text)
+    middle_is_a_label = any(words[len(words) // 2] in other for other in body)
+    is_count = text.isdecimal()  # As in OpenKE's files.
+    if not header and len(words) in (1, 3) and middle_is_a_label and not is_count:
+        raise ValueError(f"{place}: {text!r} is not three cells like the other rows.")
+    return f"{place} is skipped as a title: {text[:60]!r}."
+
+
 def find_table(cells: Cells, options: ReadOptions) -> Table:
     """Passes over titles, comments and ruled lines, to the header and the first row."""
     if cells.names is not None:
@@ -100,17 +117,12 @@ def find_table(cells: Cells, options: ReadOptions) -> Table:
 
     first = next(number for number, row in data.items() if is_in_table(row))
     header = _find_header(cells, rows, first, options)
-    notes = []
-    for number, row in data.items():
-        if number < (first if header is None else header) and not row[0].startswith("#"):
-            text, place = " ".join(row).strip(), f"{cells.where}, {cells.place(number)}"
-            words = re.split(r"[\s,;|]+", text)
-            among_labels = any(words[len(words) // 2] in other for other in plain_rows[1:])
-            if header is not None and sum(map(bool, row)) >= 3 and len(row) == len(rows[header]):
-                raise ValueError(f"{place} looks like a triple, but the header comes after it.")
-            if header is None and len(words) in (1, 3) and among_labels and not text.isdecimal():
-                raise ValueError(f"{place}: {text!r} is not three cells like the other rows.")
-            notes.append(f"{place} is skipped as a title: {text[:60]!r}.")
+    start, names = (first, None) if header is None else (header, rows[header])
+    notes = [
+        _title_note(f"{cells.where}, {cells.place(number)}", row, names, plain_rows[1:])
+        for number, row in data.items()
+        if number < start and not row[0].startswith("#")
+    ]
     if header is None:
         return Table(cells, first, None, width, notes)
     is_ruled = header + 1 in rows and header + 1 not in data
@@ -130,21 +142,19 @@ def _is_key(table: Table, column: int) -> bool:
 
 def _check_weak_names(table: Table, columns: list[int], others: list[int]) -> None:
     """A name such as ``source`` or ``Type`` decides nothing if another column fits as well."""
-    head, tail = columns[0], columns[-1]
+    head, _, tail = columns
     ends_meet = bool(set(table.sample[head]) & set(table.sample[tail]))
-    for column in columns:
-        name, is_end = plain(table.names[column]), column in (head, tail)
-        for rival in others if name in _WEAK_NAMES else ():
-            rival_name, values = table.title(rival), table.sample[rival]
-            if len(set(values)) == 1 or _is_numeric(values):
-                continue
-            if len(set(table.sample[column])) == 1:
-                table.doubt(f"{table.names[column]!r} never varies, while {rival_name!r} does")
-            if (is_end and rival < column and not ends_meet) or (name, plain(rival_name)) == (
-                "type",
-                "label",
-            ):
-                table.doubt(f"{rival_name!r} may be meant, and not {table.names[column]!r}")
+    weak = [column for column in columns if plain(table.names[column]) in _WEAK_NAMES]
+    varying = [column for column in others if len(set(table.sample[column])) > 1]
+    rivals = [column for column in varying if not _is_numeric(table.sample[column])]
+    for column, rival in product(weak, rivals):
+        name, rival_name = table.names[column], table.title(rival)
+        if len(set(table.sample[column])) == 1:
+            table.doubt(f"{name!r} never varies, while {rival_name!r} does")
+        comes_late = column in (head, tail) and rival < column and not ends_meet
+        as_in_gephi = plain(name) == "type" and plain(rival_name) == "label"
+        if comes_late or as_in_gephi:
+            table.doubt(f"{rival_name!r} may be meant, and not {name!r}")
 
 
 def _check_order(table: Table, columns: list[int]) -> None:
@@ -200,7 +210,8 @@ def choose_columns(table: Table, options: ReadOptions, is_graph: bool) -> list[i
     filled = [i for i in range(table.width) if any(table.sample[i])]
     if len(filled) == 4 and _is_key(table, filled[0]):
         filled = filled[1:]
-    if relation is None and 2 in (table.width, len(filled) if is_graph else None):
+    has_pairs = table.width == 2 or (is_graph and len(filled) == 2)  # Queries leave cells empty.
+    if has_pairs and relation is None:
         known = [head, tail]
     if len(filled) < len(known):
         filled = list(range(table.width))[: len(known)]
@@ -209,7 +220,7 @@ def choose_columns(table: Table, options: ReadOptions, is_graph: bool) -> list[i
         hint = ". If it has another separator, pass `separator`" if table.width == 1 else ""
         table.doubt(f"cannot tell head, relation and tail{hint}")
     columns = [unnamed.pop(0) if column is None else column for column in known]
-    if columns[0] > columns[-1] and any(plain(name) in _WEAK_NAMES[:-1] for name in table.names):
+    if columns[0] > columns[-1] and any(plain(name) in _WEAK_ENDS for name in table.names):
         table.doubt("the names and the order disagree on which end is the head")
     if is_graph and relation is None and len(columns) == 3:
         _check_order(table, columns)

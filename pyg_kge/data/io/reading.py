@@ -59,13 +59,12 @@ def _has_line_break(labels: list[pa.ChunkedArray]) -> np.ndarray:
 def _too_long(table: Table, columns: list[int], options: ReadOptions) -> np.ndarray:
     """Marks rows with cells that no column accounts for, as when a label holds the separator."""
     too_long = np.zeros(len(table.cells) - table.first_row, dtype=bool)
-    last = max([*columns, *(i for i, name in enumerate(table.names) if name)])
-    unexpected = table.width if table.header or options.wanted else last + 1
+    unexpected = table.width if table.header or options.wanted else max(columns) + 1
     if unexpected < len(table.cells.columns):
         rows = np.flatnonzero(_mask(table.cells.columns[unexpected][table.first_row :].is_valid()))
-        too_long[rows] = _has_cells_from(
-            table, min(unexpected, max(last + 1, table.width - 1)), rows
-        )
+        # Where every line ends with the separator, as in Markdown, the surplus lands before that.
+        ends_open = bool(table.header) and not table.names[-1] and max(columns) + 1 < table.width
+        too_long[rows] = _has_cells_from(table, unexpected - ends_open, rows)
     return too_long
 
 
@@ -108,6 +107,7 @@ def read_triples(
         raise ValueError(f"{cells.where} has more than the limit of {MAX_TRIPLES:,} triples.")
     if not len(cells):
         cells.columns, cells.names = [pa.chunked_array([], pa.string())] * 3, list(ROLES)
+        options = ReadOptions()
     table = find_table(cells, options)
     columns = choose_columns(table, options, facts)
     roles = ROLES if len(columns) == 3 else ROLES[::2]
@@ -123,11 +123,10 @@ def read_triples(
 
     labels = [_text(table, column) for column in columns]
     empty = {f"the {role} is empty": _mask(pc.equal(x, "")) for role, x in zip(roles, labels)}
+    too_long = _too_long(table, columns, options)
     faults = {
         "a label holds a line break, or a quote is not closed": _has_line_break(labels),
-        "it has too many cells; quote a label that holds the separator": _too_long(
-            table, columns, options
-        ),
+        "it has too many cells; quote a label that holds the separator": too_long,
     }
     malformed = reduce(np.logical_or, faults.values()) | (sum(empty.values()) > int(blanks))
     _refuse_malformed(table, malformed, empty | faults)
