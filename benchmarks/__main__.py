@@ -1,11 +1,11 @@
-"""``python -m benchmarks``: speed by default; or gpu, accuracy, facts, scale, leaks or render."""
+"""``python -m benchmarks``: speed by default, or one of the other commands."""
 
 import argparse
 from pathlib import Path
 
 import torch
 
-from . import accuracy, facts, leaks, render, scale, speed
+from . import accuracy, facts, leaks, memorizing, relations, render, scale, speed
 
 COMMANDS = {
     "speed": speed.run,
@@ -14,6 +14,8 @@ COMMANDS = {
     "facts": facts.run,
     "scale": scale.run,
     "leaks": leaks.run,
+    "memorizing": memorizing.run,
+    "relations": relations.run,
     "render": render.run,
 }
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -8,12 +8,11 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from pyg_kge import blend, evaluate, fit
+from pyg_kge import blend, fit
 from pyg_kge.recipes.registry import recipe_for
 
 from . import graphs
 from .experiments import EXPERIMENTS
-from .scale import Popularity
 from .timing import RESULTS, hardware
 
 RUNS = Path("runs", "accuracy")
@@ -30,10 +29,10 @@ def read(path):
 def train(experiment, seed, device, minutes, root=RUNS):
     graph, out = graphs.load(experiment.graph), root / experiment.name / str(seed)
     choices = {"preset": experiment.preset, "device": device, "minutes": minutes, "resume": True}
-    # Spelled out, so that a folder left by an earlier recipe is refused, not resumed.
-    settings = recipe_for(experiment.model).values(
-        graph, experiment.preset, torch.device(device), experiment.settings
-    )
+    recipe, settings = recipe_for(experiment.model), experiment.settings
+    if not recipe.alternatives(graph, experiment.preset == "best"):
+        # Spelled out, so that a folder left by an earlier recipe is refused, not resumed.
+        settings = recipe.values(graph, experiment.preset, torch.device(device), settings)
     return fit(experiment.model, graph, out=out, seed=seed, **choices, **settings)
 
 
@@ -52,12 +51,14 @@ def measure(experiment, seed, options):
     run = blend(runs, device=options.device) if experiment.parts else runs[0]
     seconds = run.metrics["seconds"] + time.perf_counter() - began
     keys = ("mrr", "hits@1", "hits@3", "hits@10")
+    # A run that was made while tuning has not looked at the test split.
+    run.metrics["test"] = run.metrics["test"] or run.evaluate().to_dict()
     record = {
         split: {key: round(run.metrics[split][key], 5) for key in keys}
         for split in ("valid", "test")
     }
     if experiment.table == "untuned":
-        record["popularity"] = round(evaluate(Popularity(run.graph), run.graph).mrr, 5)
+        record["popularity"] = round(run.evaluate().popularity_mrr, 5)
     if experiment.table in ("ablations", "riq-paper", "riq-studies"):
         curves = {
             line["epoch"]: line["valid"]["by_category"] for line in run.history if line["valid"]

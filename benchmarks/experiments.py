@@ -8,7 +8,10 @@ from pyg_kge.workflows.fitting import BLEND_PARTS
 THREE = (0, 1, 2)
 EQ_13 = {"loop_bias": False, "gates": False}
 PAPER_EQUATIONS = {"loop_bias": False, "shortcut": False, "normalize": False}
-PAPER_LOSS = {"source_noise": [0.5, 0, 0], "recovery_weight": 0.8, "regularization": 0.1}
+PAPER_PENALTY = {"regularization": 0.1, "output_penalty": 0.0}
+SHORTENED = {"hidden_channels": 64, "epochs": 24, "batch_size": 128, "lr": 0.015}
+# Without neighbours, masking the source would only lose queries.
+ALONE = {"ablation": "w/o-allN", "source_noise": [0, 0, 0]}
 ABLATIONS = (None, "w/o-allN", "w/o-234N", "w/o-Q", "w/o-R")
 # Published test MRR, Hits@1, Hits@3 and Hits@10.
 COPE = {
@@ -66,6 +69,7 @@ def _cope():
         yield Experiment("cope", graph, "Eq. 13, best", "cope", "best", EQ_13)
         yield Experiment("cope", graph, "extended, default", "cope", seeds=seeds)
         yield Experiment("cope", graph, "extended, best", "cope", "best")
+    yield Experiment("cope", "wn18rr", "extended, best", "cope", "best", seeds=(0,))
     for width, published in COPE_NARROW.items():
         settings = EQ_13 | {
             "hidden_channels": width,
@@ -87,26 +91,19 @@ def _cope():
 
 def _riq_kgc():
     yield Experiment("riq", "umls", "extended, default", "riq-kgc")
-    yield Experiment("riq", "codex-s", "extended, default", "riq-kgc")
-    yield Experiment("riq", "codex-s", "extended, best", "riq-kgc", "best")
-    for graph, shortened in (
-        ("umls", {"epochs": 40}),
-        ("codex-s", {"epochs": 16, "batch_size": 256}),
-    ):
-        for ablation in ABLATIONS:
-            settings = (
-                PAPER_EQUATIONS | PAPER_LOSS | shortened | {"hidden_channels": 64, "lr": 0.01}
-            )
-            yield Experiment(
-                "ablations",
-                graph,
-                ablation or "full",
-                "riq-kgc",
-                "default",
-                settings | {"ablation": ablation},
-            )
+    for graph in ("codex-s", "wn18rr"):
+        yield Experiment("riq", graph, "extended, default", "riq-kgc", seeds=(0,))
+    yield Experiment("riq", "wn18rr", "extended, no neighbours", "riq-kgc", "default", ALONE, (0,))
+    for graph in ("codex-s", "codex-m", "fb15k-237", "wn18rr"):
+        published = RIQ.get(graph)
+        yield Experiment("riq", graph, "extended, best", "riq-kgc", "best", {}, (0,), published)
+    for ablation in ABLATIONS:
+        settings = PAPER_EQUATIONS | PAPER_PENALTY | SHORTENED | {"ablation": ablation}
+        label = ablation or "full"
+        yield Experiment("ablations", "wn18rr-part", label, "riq-kgc", "default", settings, (0,))
     for graph, published in RIQ.items():
-        yield Experiment("riq-paper", graph, "paper", "riq-kgc", "paper", {}, (0,), published)
+        for preset in ("paper", "best"):  # On a GPU, both are the paper's size.
+            yield Experiment("riq-paper", graph, preset, "riq-kgc", preset, {}, (0,), published)
         studies = {ablation: {"ablation": ablation} for ablation in ABLATIONS[1:]}
         studies |= {
             f"{count} neighbours": {"num_neighbors": count} for count in (10, 20, 30, 40, 50)

@@ -1,4 +1,4 @@
-"""The named benchmark graphs, and two real ones that no recipe was tuned on."""
+"""The named benchmark graphs, a part of one, and two more real ones."""
 
 import sqlite3
 from contextlib import closing
@@ -6,9 +6,13 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import torch
+from scipy import sparse
 
 from pyg_kge import KnowledgeGraph, datasets
+from pyg_kge.data.triples import select
 
 GENE_DATABASE = Path(
     "datasets/cache/genes/usr/lib/R/site-library/org.Hs.eg.db/extdata/org.Hs.eg.sqlite"
@@ -51,6 +55,25 @@ def kinships():
     return KnowledgeGraph.read(Path(pykeen.origin).parent / "datasets" / "kinships")
 
 
+def wn18rr_part():
+    """A sixth of WN18RR: the surroundings of 25 entities, without its test split."""
+    graph = datasets.load("wn18rr")
+    triples = head, _, tail = graph.triples("train", "valid")
+    size, generator = graph.num_nodes, np.random.default_rng(0)
+    links = sparse.csr_array((np.ones(len(head)), (head.numpy(), tail.numpy())), (size, size))
+    links = (links + links.T > 0).astype(float)
+    degree = np.maximum(links.sum(1), 1)
+    visits = start = np.bincount(generator.choice(size, 25), minlength=size)
+    for _ in range(60):  # A random walk that now and then starts again.
+        visits = 0.02 * start + 0.98 * (links @ (visits / degree))
+    near = torch.from_numpy(np.argsort(-visits / degree, kind="stable")[:6500])
+    rows = graph.frame(select(triples, torch.isin(head, near) & torch.isin(tail, near)))
+    # Split at random, as WN18RR is, so a symmetric fact's reverse may be in training.
+    rows = rows.iloc[generator.permutation(len(rows))]
+    return KnowledgeGraph.read({"valid": rows[:400], "test": rows[400:1300], "train": rows[1300:]})
+
+
 @cache
 def load(name):
-    return {"genes": genes, "kinships": kinships}.get(name, lambda: datasets.load(name))()
+    own = {"genes": genes, "kinships": kinships, "wn18rr-part": wn18rr_part}
+    return own[name]() if name in own else datasets.load(name)

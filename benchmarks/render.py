@@ -138,7 +138,10 @@ def untuned_table(records):
     experiments = [one for one in EXPERIMENTS.values() if one.table == "untuned"]
     cells, baselines = {}, {}
     for one in experiments:
-        mrr, _, _, seconds = measured(runs := runs_of(records, one.name))
+        if not (runs := runs_of(records, one.name)):
+            cells[one.label].append("not run")
+            continue
+        mrr, _, _, seconds = measured(runs)
         cells.setdefault(one.label, []).append(f"{mrr} ({seconds})")
         baselines[one.graph] = decimal(runs[0]["popularity"])
     rows = [[label, *row] for label, row in cells.items()]
@@ -154,6 +157,24 @@ def facts_table():
         found = f"{statistics.mean(values['held_out_in_top']):.0f} of {first['top_rows']}"
         rows.append([name, mean_and_spread(values["accuracy"]), accepted, found])
     header = ["model", "accuracy", "reversed facts accepted", "held-out facts in the top rows"]
+    return table(header, rows)
+
+
+def relation_table():
+    rows = []
+    for name, seeds in json.loads((RESULTS / "relations.json").read_text()).items():
+        ours = [mean_and_spread([seed[key] for seed in seeds]) for key in ("mrr", "hits@1")]
+        counting = [decimal(seeds[0][f"popularity_{key}"]) for key in ("mrr", "hits@1")]
+        rows.append([*name.split(), *ours, " / ".join(counting), f"{seeds[0]['queries']:,}"])
+    return table(["graph", "model", "MRR", "Hits@1", "by counting: MRR / Hits@1", "pairs"], rows)
+
+
+def memorizing_table():
+    rows = []
+    for name, found in json.loads((RESULTS / "memorizing.json").read_text()).items():
+        curve, losses = found["validation"], (f"{loss:.2f}" for loss in found["loss"])
+        rows.append([name, decimal(max(curve)), decimal(curve[-1]), *losses])
+    header = ["training", "best validation MRR", "last", "training loss", "with the routes back"]
     return table(header, rows)
 
 
@@ -216,6 +237,8 @@ def with_tables(page):
         "facts": facts_table,
         "blends": partial(blend_table, records),
         "untuned": partial(untuned_table, records),
+        "relations": relation_table,
+        "memorizing": memorizing_table,
         "leaks": leak_table,
         "scale": scale_tables,
     }
