@@ -5,7 +5,18 @@ from pathlib import Path
 
 import torch
 
-from . import accuracy, facts, leaks, memorizing, relations, render, scale, speed
+from . import (
+    accuracy,
+    facts,
+    leaks,
+    memorizing,
+    new_entities,
+    relations,
+    render,
+    scale,
+    speed,
+    vectors,
+)
 
 COMMANDS = {
     "speed": speed.run,
@@ -16,6 +27,9 @@ COMMANDS = {
     "leaks": leaks.run,
     "memorizing": memorizing.run,
     "relations": relations.run,
+    "inductive": new_entities.inductive,
+    "extending": new_entities.extending,
+    "vectors": vectors.run,
     "render": render.run,
 }
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -23,7 +37,8 @@ parser.add_argument("command", nargs="?", default="speed", choices=COMMANDS)
 parser.add_argument(
     "--only",
     nargs="+",
-    help=f"speed: some of {', '.join(speed.GROUPS)}; accuracy: name patterns; scale: steps",
+    help=f"speed: some of {', '.join(speed.GROUPS)}; accuracy: name patterns; scale: steps; "
+    "extending and vectors: models",
 )
 parser.add_argument("--device", default="cpu")
 parser.add_argument("--threads", type=int)

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from pyg_kge import blend, fit
+from pyg_kge import blend, compare, load
 from pyg_kge.recipes.registry import recipe_for
 
 from . import graphs
@@ -26,39 +26,51 @@ def read(path):
     )
 
 
-def train(experiment, seed, device, minutes, root=RUNS):
-    graph, out = graphs.load(experiment.graph), root / experiment.name / str(seed)
-    choices = {"preset": experiment.preset, "device": device, "minutes": minutes, "resume": True}
+def _compare(experiment, seed, device, minutes, root, test):
+    """Returns the experiment's row of a comparison, and its run."""
+    graph, folder = graphs.load(experiment.graph), root / experiment.name
     recipe, settings = recipe_for(experiment.model), experiment.settings
     if not recipe.alternatives(graph, experiment.preset == "best"):
         # Spelled out, so that a folder left by an earlier recipe is refused, not resumed.
         settings = recipe.values(graph, experiment.preset, torch.device(device), settings)
-    return fit(experiment.model, graph, out=out, seed=seed, **choices, **settings)
+    models = {folder.name: (experiment.model, settings)}
+    choices = {"preset": experiment.preset, "device": device, "minutes": minutes, "test": test}
+    table = compare(models, graph, seeds=[seed], out=folder.parent, **choices)
+    return table.iloc[0], load(folder / str(seed), device=device)
+
+
+def train(experiment, seed, device, minutes, root=RUNS):
+    """Returns the experiment's run, without a look at the test split."""
+    return _compare(experiment, seed, device, minutes, root, test=False)[1]
+
+
+def _blend(experiment, seed, options):
+    """The same weights as `train --model blend` gives, without training the parts twice."""
+    parts = [
+        train(EXPERIMENTS[name], seed, options.device, options.minutes) for name in experiment.parts
+    ]
+    began = time.perf_counter()
+    run = blend(parts, device=options.device)
+    seconds = run.metrics["seconds"] + time.perf_counter() - began
+    return run.metrics["test"] | {"seconds": seconds}, run
 
 
 def measure(experiment, seed, options):
     """Returns a run's record, or None if its time ran out."""
-    names = experiment.parts or [experiment.name]
-    runs = [train(EXPERIMENTS[name], seed, options.device, options.minutes) for name in names]
-    if paused := next((run for run in runs if run.metrics is None), None):
-        print(
-            f"{experiment.name}, seed {seed}: paused after {len(paused.history)} epochs. "
-            "Repeat the command to resume."
-        )
+    try:
+        if experiment.parts:
+            test, run = _blend(experiment, seed, options)
+        else:
+            test, run = _compare(experiment, seed, options.device, options.minutes, RUNS, True)
+    except TimeoutError as paused:
+        print(f"{experiment.name}: {paused}")
         return None
-    began = time.perf_counter()
-    # The same weights as `train --model blend` gives, without training the parts twice.
-    run = blend(runs, device=options.device) if experiment.parts else runs[0]
-    seconds = run.metrics["seconds"] + time.perf_counter() - began
-    keys = ("mrr", "hits@1", "hits@3", "hits@10")
-    # A run that was made while tuning has not looked at the test split.
-    run.metrics["test"] = run.metrics["test"] or run.evaluate().to_dict()
     record = {
-        split: {key: round(run.metrics[split][key], 5) for key in keys}
-        for split in ("valid", "test")
+        split: {key: round(found[key], 5) for key in ("mrr", "hits@1", "hits@3", "hits@10")}
+        for split, found in (("valid", run.metrics["valid"]), ("test", test))
     }
     if experiment.table == "untuned":
-        record["popularity"] = round(run.evaluate().popularity_mrr, 5)
+        record["popularity"] = round(test["popularity_mrr"], 5)
     if experiment.table in ("ablations", "riq-paper", "riq-studies"):
         curves = {
             line["epoch"]: line["valid"]["by_category"] for line in run.history if line["valid"]
@@ -69,7 +81,7 @@ def measure(experiment, seed, options):
         }
     machine = hardware(torch.device(options.device))
     about = {
-        "seconds": round(seconds, 1),
+        "seconds": round(test["seconds"], 1),
         "threads": machine["threads"],
         "on": machine["gpu"] or machine["cpu"],
     }

@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from torch_geometric.nn import kge
+from torch_geometric.nn import MessagePassing, kge
 from torch_geometric.nn.kge.loader import KGTripletLoader
 
 from pyg_kge.data.triples import with_inverses
@@ -62,3 +62,42 @@ def with_weights_of(model, cls, graph):
     copy.to(model.node_emb.weight).load_state_dict(model.state_dict())
     copy.objective = model.objective
     return copy
+
+
+class _BellmanFordLayer(MessagePassing):
+    def __init__(self, num_relations, channels):
+        super().__init__(aggr="sum", node_dim=0)
+        self.relations = torch.nn.Embedding(2 * num_relations, channels)
+        self.lin, self.norm = torch.nn.Linear(2 * channels, channels), torch.nn.LayerNorm(channels)
+
+    def forward(self, x, boundary, edge_index, edge_type):
+        sums = self.propagate(edge_index, x=x, edge_type=edge_type) + boundary
+        return x + self.norm(self.lin(torch.cat([x, sums], -1))).relu()
+
+    def message(self, x_j, edge_type):
+        return x_j * self.relations(edge_type)[:, None]
+
+
+class PlainNBFNet(torch.nn.Module):
+    """NBFNet in its cheapest form, with sums and DistMult messages, over every edge."""
+
+    def __init__(self, graph, channels, num_layers):
+        super().__init__()
+        self.num_nodes, self.num_relations = graph.num_nodes, graph.num_relations
+        edges = with_inverses(*graph.triples("train"), self.num_relations)
+        self.register_buffer("edges", torch.stack(edges))
+        self.query = torch.nn.Embedding(2 * self.num_relations, channels)
+        layers = (_BellmanFordLayer(self.num_relations, channels) for _ in range(num_layers))
+        self.layers, self.readout = torch.nn.ModuleList(layers), torch.nn.Linear(channels, 1)
+
+    def loader(self, *triples, **options):
+        return KGTripletLoader(*triples, **options)
+
+    def loss(self, *triples):
+        source, rel, target = with_inverses(*triples, self.num_relations)
+        pairs = self.edges[0] * self.num_nodes + self.edges[2]
+        edges = self.edges[:, ~torch.isin(pairs, source * self.num_nodes + target)]
+        x = boundary = F.one_hot(source, self.num_nodes).T[..., None] * self.query(rel)
+        for layer in self.layers:
+            x = layer(x, boundary, edges[::2], edges[1])
+        return F.cross_entropy(self.readout(x)[..., 0].T, target)

@@ -130,6 +130,8 @@ def _classic_and_blends():
         if graph not in COPE:
             yield Experiment("cope", graph, "extended, default", "cope", seeds=seeds)
         yield Experiment("paths", graph, "paths", "paths", seeds=seeds)
+        yield Experiment("pathnet", graph, "default", "pathnet", seeds=seeds)
+        yield Experiment("pathnet", graph, "best", "pathnet", "best", seeds=(0,))
         parts = (
             f"cope/{graph}/extended-default",
             f"classic/{graph}/complex",

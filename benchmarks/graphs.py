@@ -1,5 +1,6 @@
-"""The named benchmark graphs, a part of one, and two more real ones."""
+"""The named benchmark graphs, a part of one, and three more real ones."""
 
+import os
 import sqlite3
 from contextlib import closing
 from functools import cache
@@ -53,6 +54,15 @@ def kinships():
     if not (pykeen := find_spec("pykeen")):
         raise SystemExit("Kinships comes with PyKEEN, which the test extra installs.")
     return KnowledgeGraph.read(Path(pykeen.origin).parent / "datasets" / "kinships")
+
+
+@cache
+def hetionet():
+    """A part of Hetionet 1.0, with names and types. docs/accuracy.md says what it holds."""
+    folder = Path(os.environ.get("PYG_KGE_DATA", "datasets/cache"), "hetionet-slice")
+    if not folder.exists():
+        raise SystemExit(f"{folder} is missing. It holds Hetionet's edges.tsv and nodes.tsv.")
+    return KnowledgeGraph.read(folder / "edges.tsv", entity_table=folder / "nodes.tsv")
 
 
 def wn18rr_part():

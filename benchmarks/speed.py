@@ -19,6 +19,7 @@ GROUPS = {
     "riq-kgc-fit": training.riq_kgc_fit,
     "complex": training.complex_softmax,
     "riq-kgc": training.riq_kgc_step,
+    "pathnet": training.pathnet,
     "ranking": ranking.ranking,
     "riq-kgc-ranking": ranking.riq_kgc_ranking,
     "prediction": ranking.one_prediction,

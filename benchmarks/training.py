@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch.testing import assert_close
 
-from pyg_kge import CapturedStep, CoPE, RiQKGC, fit, nn
+from pyg_kge import CapturedStep, CoPE, PathNet, RiQKGC, fit, nn
 from pyg_kge.data.triples import select
 from pyg_kge.kernels.devices import has_bfloat16
 from pyg_kge.recipes.registry import recipe_for
@@ -19,6 +19,7 @@ from .baselines import (
     EagerCoPE,
     LiteralCoPE,
     PlainComplEx,
+    PlainNBFNet,
     PlainRiQ,
     with_weights_of,
 )
@@ -167,3 +168,21 @@ def riq_kgc_fit(setup):
         settings |= {"epochs": 3, "precision": fast_precision(setup.device)}
         work = counting(2 * 3 * len(triples[0]), partial(fit, model, part, **settings))
         yield Job("RiQ-KGC training, 512 triples", graph.name, "queries", {"fit": work}, ("fit",))
+
+
+def pathnet(setup):
+    """Both have 4 layers of width 32. NBFNet sends along every edge, which is what pruning saves."""
+    for graph in setup.graphs("fb15k-237"):
+        sizes = {"hidden_channels": 32, "num_layers": 4, "num_senders": 128, "edge_budget": 3000}
+        model = PathNet.from_graph(graph, **sizes).to(setup.device)
+        many = setup.moved(setup.sample(graph, "train", 2048))
+        plain, few = PlainNBFNet(graph, 32, 4).to(setup.device), select(many, slice(4))
+        unvalidated = training_part(graph, graph.triples("train"))
+        settings = {"epochs": 1, "epoch_size": 4 * len(many[0]), "device": setup.device} | sizes
+        work = partial(fit, "pathnet", unvalidated, progress=False, **settings)
+        contenders = {
+            "fit": counting(2 * settings["epoch_size"], work),
+            "PyG loop": pyg_loop(model, many, 32),
+            "plain NBFNet": {2 * size: pyg_loop(plain, few, size) for size in (1, 4)},
+        }
+        yield Job("PathNet training", graph.name, "queries", contenders, ("fit", "PyG loop"))

@@ -15,22 +15,26 @@ __version__ = "0.3.0"
 if TYPE_CHECKING:
     from . import nn, recipes
     from .data import KnowledgeGraph, datasets, inspect
-    from .nn import CoEE, CoPE, Paths, RiQKGC
+    from .nn import CoEE, CoPE, PathNet, Paths, RiQKGC
     from .ranking import Classifier, evaluate
     from .runs import Run, load
-    from .training import CapturedStep
-    from .workflows import blend, finalize, fit, tune
+    from .training import CapturedStep, Epoch, TensorBoard
+    from .workflows import blend, compare, finalize, fit, tune
 
 __all__ = [
     "CapturedStep",
     "Classifier",
     "CoEE",
     "CoPE",
+    "Epoch",
     "KnowledgeGraph",
+    "PathNet",
     "Paths",
     "RiQKGC",
     "Run",
+    "TensorBoard",
     "blend",
+    "compare",
     "datasets",
     "evaluate",
     "finalize",

@@ -25,7 +25,8 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
 ROWS = [line.split("\t") for line in (INPUTS / "clean.tsv").read_text().splitlines()]
 CLEAN = set(map(tuple, ROWS))
 TINY_RIQ = {"layers": [1, 1, 2], "heads": 2, "num_neighbors": 4, "hop_sizes": [4, 6, 8]}
-NAMES = ["cope", "coee", "riq-kgc", "transe", "distmult", "complex", "rotate", "paths"]
+TINY_PATHNET = {"hidden_channels": 8, "num_layers": 3, "num_senders": 6, "edge_budget": 30}
+NAMES = ["cope", "coee", "riq-kgc", "transe", "distmult", "complex", "rotate", "paths", "pathnet"]
 
 # Tests run side by side, and their tensors are small.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -104,6 +105,8 @@ def small(name):
     """Settings that make a named model train in a moment."""
     if name == "paths":
         return {}
+    if name == "pathnet":
+        return TINY_PATHNET | {"batch_size": 128}
     if name in ("cope", "coee"):  # With a rate given, only one recipe is trained.
         return {"hidden_channels": 16, "lr": 3e-3}
     return {"hidden_channels": 16, **(TINY_RIQ if name == "riq-kgc" else {})}

@@ -17,6 +17,7 @@ from pyg_kge.nn.adapters import as_trainable
 from pyg_kge.training.distributed import World
 
 EXTENDED_RIQ = {"loop_bias": True, "shortcut": True, "normalize": True, "hop_sizes": [20, 30, 40]}
+EXTENDED_RIQ["hop_bias"] = True
 MODELS = {
     **{name: (name, {}) for name in NAMES if name != "paths"},
     **{f"cope-{variant}": ("cope", {"variant": variant}) for variant in "ACM"},

@@ -9,7 +9,7 @@ import torch
 from conftest import TINY_RIQ, make_graph
 from torch.testing import assert_close
 
-from pyg_kge import Paths, RiQKGC, evaluate, fit
+from pyg_kge import PathNet, Paths, RiQKGC, evaluate, fit
 from pyg_kge.data.adjacency import choose_hiding
 from pyg_kge.data.triples import with_inverses
 
@@ -157,6 +157,39 @@ def test_paths_score_as_in_the_graph_without_the_triple(hide_pairs, max_fan_out)
     assert scores.std() > 0
 
 
+def network(triples, nodes, **options):
+    """Its budget is so small that a hidden edge would crowd another out."""
+    torch.manual_seed(0)
+    model = PathNet(nodes, R, 8, *edges(triples), 3, 3, 7, **options)
+    for parameter in model.parameters():
+        parameter.data += torch.randn_like(parameter) / 4
+    return model
+
+
+def assert_scores_as_without(model, without, triple):
+    every = torch.arange(model.num_nodes)
+    for source, rel, target in torch.tensor(directions(triple))[..., None]:
+        wanted = without.score(without.encode(source, rel))
+        for candidates in (slice(None), every[None]):
+            assert_close(model.score(model.encode(source, rel, target), candidates), wanted)
+
+
+@pytest.mark.parametrize("hide_pairs", [False, True])
+def test_the_network_scores_as_in_the_graph_without_the_triple(hide_pairs):
+    triples = random_triples(0, 8, 40)
+    assert any(head == tail for head, _, tail in triples)
+    model = network(triples, 8, hide_pairs=hide_pairs)
+    for triple in triples:
+        rest = [
+            t
+            for t in triples
+            if t != triple and not (hide_pairs and set(t[::2]) == set(triple[::2]))
+        ]
+        assert_scores_as_without(model, network(rest, 8), triple)
+    with pytest.raises(AssertionError):
+        assert_scores_as_without(model, model, triples[1])
+
+
 def with_twins(triples):
     """Relation 0 becomes symmetric, and relation 2 the inverse of relation 1."""
     stated = [(h, r, t) for h, r, t in triples if r < 2]
@@ -174,6 +207,7 @@ def test_a_twin_is_hidden_with_its_triple(seed):
         riq_without = riq(rest, "powers", num_neighbors=20, hop_sizes=[90, 200, 400])
         paths_without = Paths(9, R, *edges(rest), max_length=3, rules=paths.rules)
         paths_without.weight = paths.weight
+        assert_scores_as_without(network(triples, 9, hide_twins=True), network(rest, 9), (h, r, t))
         for query in directions((h, r, t)):
             assert context(riq_kgc, query) == context(riq_without, query, training=False)
             source, rel, target = torch.tensor(query)[:, None]
@@ -215,7 +249,7 @@ def test_padding_changes_nothing(sampler):
     assert_close(narrow.encode(head, head).vector, wide.encode(head, head).vector)
 
 
-@pytest.mark.parametrize("name", ["riq-kgc", "paths"])
+@pytest.mark.parametrize("name", ["riq-kgc", "paths", "pathnet"])
 def test_held_out_triples_do_not_reach_the_model(name):
     triples = random_triples(2, 12, 60)
     graphs = [
@@ -227,7 +261,7 @@ def test_held_out_triples_do_not_reach_the_model(name):
     assert_close(first, second, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("cls", [Paths, RiQKGC])
+@pytest.mark.parametrize("cls", [PathNet, Paths, RiQKGC])
 def test_a_model_built_on_held_out_edges_is_refused(cls):
     triples = random_triples(2, 12, 60)
     graph, (edge_index, edge_type) = (

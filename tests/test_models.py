@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from conftest import NAMES, TINY_RIQ, needs_cuda, same_weights, small
+from conftest import NAMES, TINY_PATHNET, TINY_RIQ, needs_cuda, same_weights, small
 from torch.testing import assert_close
 from torch_geometric.nn import kge
 from torch_geometric.nn.kge.loader import KGTripletLoader
@@ -25,13 +25,16 @@ BUILDERS = {
     "coee": lambda n, r, edges: nn.CoEE(n, r, 16, loop_bias=True),
     "riq-kgc": lambda n, r, edges: nn.RiQKGC(n, r, 16, *edges, **TINY_RIQ),
     "riq-kgc-extended": lambda n, r, edges: nn.RiQKGC(
-        n, r, 16, *edges, loop_bias=True, shortcut=True, **TINY_RIQ
+        n, r, 16, *edges, loop_bias=True, shortcut=True, hop_bias=True, **TINY_RIQ
     ),
     "transe": lambda n, r, edges: nn.TransE(n, r, 18),
     "distmult": lambda n, r, edges: nn.DistMult(n, r, 16),
     "complex": lambda n, r, edges: nn.ComplEx(n, r, 16),
     "rotate": lambda n, r, edges: nn.RotatE(n, r, 16),
     "paths": lambda n, r, edges: nn.Paths(n, r, *edges),
+    "pathnet": lambda n, r, edges: nn.PathNet(
+        n, r, edge_index=edges[0], edge_type=edges[1], **TINY_PATHNET
+    ),
     "blend": lambda n, r, edges: nn.Blend(
         n, r, [nn.CoPE(n, r, 8), kge.ComplEx(n, r, 8), nn.Paths(n, r, *edges)]
     ),
@@ -153,7 +156,13 @@ def test_a_saved_run_gives_the_same_answers_on_a_cpu(name, device, example, tmp_
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(
-    "settings", [{"negatives": 32, "precision": "bfloat16"}, {"loss": "bce", "negatives": 4}]
+    "settings",
+    [
+        {"negatives": 32, "precision": "bfloat16"},
+        {"loss": "bce", "negatives": 4},
+        {"loss": "margin", "negatives": 4},
+        {"loss": "adversarial"},
+    ],
 )
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_model_takes_every_objective(name, settings, device, example):

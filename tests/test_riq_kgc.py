@@ -26,6 +26,7 @@ def build(graph, width=16, **options):
     [
         *({"ablation": ablation} for ablation in ABLATIONS),
         {"normalize": True, "loop_bias": True, "shortcut": True, "output_penalty": 0.5},
+        {"hop_bias": True},
         {"num_neighbors": 2},
         {
             "hop_sizes": [20, 30, 40]

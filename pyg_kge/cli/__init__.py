@@ -1,5 +1,5 @@
 """The ``pyg-kge`` command: arguments and printing only. Imports wait until a command needs them."""
 
-from .commands import main
+from .commands import main, program
 
-__all__ = ["main"]
+__all__ = ["main", "program"]

@@ -1,5 +1,6 @@
 """Puts the commands together, and turns a user's error into one line."""
 
+import gc
 import sys
 import warnings
 
@@ -9,18 +10,31 @@ from . import printing, run_commands, training_commands
 from .flags import with_flags
 from .options import with_option_groups
 
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 COMMANDS = (
     training_commands.train,
     run_commands.evaluate,
     run_commands.predict,
     run_commands.classify,
     training_commands.inspect,
+    training_commands.extend,
     training_commands.finalize,
     training_commands.blend,
+    training_commands.compare,
     training_commands.tune,
     run_commands.export,
     run_commands.report,
 )
+
+
+def program() -> None:
+    """Runs :func:`main` as the whole of a process, which lets it start and end sooner."""
+    # Importing torch and PyG makes a million objects that last, and collecting goes over them all.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def main() -> None:

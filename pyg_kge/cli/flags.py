@@ -6,10 +6,11 @@ import shlex
 _ARGUMENT = re.compile(r"`(\w+)(?:=([^`]*))?`")
 _SAME_NAME = (
     *("columns", "encoding", "header", "holdout", "keep", "separator"),
-    *("candidates", "minutes", "model", "out", "overwrite", "resume", "sampler", "side"),
+    *("candidates", "minutes", "model", "out", "overwrite", "resume", "sampler", "seeds", "side"),
 )
 _FLAGS = {name: f"--{name}" for name in _SAME_NAME} | {
     "entity_table": "--entity-table",
+    "entity_vectors": "--entity-vectors",
     "holdout_relations": "--holdout-relation",
     "k": "-k",
     "relations": "--relation",

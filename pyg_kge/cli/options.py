@@ -12,12 +12,11 @@ from typer import Argument, Option
 
 import pyg_kge
 
+MODELS = "cope, coee, riq-kgc, transe, distmult, complex, rotate, paths, pathnet or blend"
 RunFolder = Annotated[Path, Argument(help="A run folder.")]
 Model = Annotated[
     str | None,
-    Option(
-        help="cope (default), coee, riq-kgc, transe, distmult, complex, rotate, paths or blend."
-    ),
+    Option(help=f"{MODELS}. The first is the default."),
 ]
 Preset = Annotated[str | None, Option(help="default, best or paper.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ...")]
@@ -25,6 +24,10 @@ Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is at --out.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any setting or model argument.")
+]
+OtherGraph = Annotated[
+    str | None,
+    Option(metavar="DATA", help="Another graph with the same relations, for pathnet or paths."),
 ]
 Candidates = Annotated[
     str | None,

@@ -75,18 +75,19 @@ def _with_names(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def table(frame: pd.DataFrame) -> None:
-    from ..ranking.explanation import evidence_lines
+    from ..ranking.explanation import WORDED_COLUMNS
 
     if frame.empty:
         say("Nothing to show: every candidate is a known fact, or there is none.")
         return
-    rows = _with_names(frame.drop(columns="evidence", errors="ignore")).to_dict("records")
+    worded = [column for column in WORDED_COLUMNS if column in frame]
+    rows = _with_names(frame.drop(columns=worded)).to_dict("records")
     header, *lines = aligned(rows)
     say(header)
     for number, line in enumerate(lines):
         say(line)
-        if "evidence" in frame:
-            say(*(f"    {words}" for words in evidence_lines(frame["evidence"].iloc[number])))
+        for column in worded:
+            say(*(f"    {words}" for words in WORDED_COLUMNS[column](frame[column].iloc[number])))
 
 
 def metrics(found: Mapping[str, dict[str, Any] | None], title: str = "split") -> None:

@@ -12,10 +12,12 @@ from .options import (
     Candidates,
     Device,
     Json,
+    OtherGraph,
     Output,
     Overwrite,
     Reading,
     RunFolder,
+    Source,
     read_candidates,
 )
 
@@ -32,6 +34,13 @@ def _open(folder: Path, device: str | None = None) -> "pyg_kge.Run":
     return run
 
 
+def _other_graph(data: str, reading: Reading, whole: bool) -> "pyg_kge.KnowledgeGraph":
+    """With ``whole``, a single file is not split, so that the model can read all its facts."""
+    is_one_file = Path(data).expanduser().is_file()
+    holdout = "0,0" if whole and is_one_file else None
+    return Source(**(vars(reading) if is_one_file else {}), data=data, holdout=holdout).graph()
+
+
 def _show(frame: "pd.DataFrame", output: Output) -> None:
     if output.out:
         from ..runs.export import write_table
@@ -42,6 +51,10 @@ def _show(frame: "pd.DataFrame", output: Output) -> None:
         printing.as_json(frame.to_dict("records"))
     elif not output.out:
         printing.table(frame)
+    if "attributions" in frame:
+        from ..ranking.explanation import ABOUT_ATTRIBUTIONS
+
+        printing.say(ABOUT_ATTRIBUTIONS, error=output.as_json or output.out is not None)
 
 
 def _break_down(metrics: "pyg_kge.Metrics", ways: list[str]) -> dict[str, dict[str, Any]]:
@@ -74,6 +87,7 @@ def evaluate(
         Path | None, Option(help="Write each query's rank to a .tsv, .csv or .parquet file.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace what is at --ranks.")] = False,
+    on: OtherGraph = None,
     reading: Reading,
     device: Device = None,
     as_json: Json = False,
@@ -92,7 +106,9 @@ def evaluate(
     if split not in (None, *SPLITS) or (split and triples):
         raise ValueError("--split takes train, valid or test, and cannot go with --triples.")
     opened = _open(run, device)
-    if opened.plan.held_out_metrics and not triples:
+    if on:
+        opened = opened.on(_other_graph(on, reading, whole=triples is not None))
+    elif opened.plan.held_out_metrics and not triples:
         raise ValueError(
             f"{run} trained on every triple. Its metrics.json has the held-out run's figures. "
             "To measure it, give new --triples."
@@ -134,6 +150,7 @@ def predict(
     include_known: Annotated[bool, Option("--include-known", help="List known facts too.")] = False,
     candidates: Candidates = None,
     explain: Annotated[bool, Option("--explain", help="Show the facts behind each score.")] = False,
+    on: OtherGraph = None,
     reading: Reading,
     output: Output,
     device: Device = None,
@@ -155,6 +172,8 @@ def predict(
         raise ValueError("--candidates does not apply to scoring whole triples.")
 
     opened = _open(run, device)
+    if on:
+        opened = opened.on(_other_graph(on, reading, whole=True))
     choices: dict[str, Any] = {"k": k, "include_known": include_known, "explain": explain}
     choices["candidates"] = read_candidates(candidates, reading.encoding)
     if nearest is not None:

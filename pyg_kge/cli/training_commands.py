@@ -12,12 +12,14 @@ import pyg_kge
 
 from . import printing
 from .options import (
+    MODELS,
     Assignments,
     Device,
     Json,
     Model,
     Overwrite,
     Preset,
+    Reading,
     RunFolder,
     Source,
     join_settings,
@@ -32,7 +34,7 @@ def _default_folder(data: str | None, model: str | None, resume: bool) -> Path:
         runs = Path("runs").glob(f"{glob.escape(graph_name)}-*/run.json")
         if latest := max(runs, key=lambda plan: plan.stat().st_mtime_ns, default=None):
             return latest.parent
-    stem = f"{graph_name}-{model or 'cope'}"
+    stem = f"{graph_name}-{(model or 'cope').lower()}"
     taken, folder = None, Path("runs", stem)
     for number in count(2):
         if not folder.exists():
@@ -86,6 +88,12 @@ def train(
     assignments: Assignments = None,
     settings: Annotated[Path | None, Option(help="A JSON file, such as tune's best.json.")] = None,
     test: Annotated[bool, Option(help="Whether to evaluate on the test split.")] = True,
+    entity_vectors: Annotated[
+        Path | None, Option(help="A file of vectors to start the entities from, by label.")
+    ] = None,
+    tensorboard: Annotated[
+        bool, Option("--tensorboard", help="Write curves to the run's folder tensorboard.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Train a model, evaluate it and save the run."""
@@ -94,6 +102,7 @@ def train(
     given |= {name: value for name, value in named.items() if value is not None}
     out = out or _default_folder(source.data, given.get("model"), resume)
 
+    callbacks = [pyg_kge.TensorBoard(out / "tensorboard")] if tensorboard else []
     graph = source.graph() if source.data or not resume else None
     if graph:
         printing.say(graph, error=as_json)
@@ -112,6 +121,8 @@ def train(
         "minutes": minutes,
         "test": test,
         "progress": True,
+        "callbacks": callbacks,
+        "entity_vectors": entity_vectors,
     }
     try:
         run = pyg_kge.fit(**join_settings(options, given))
@@ -119,8 +130,8 @@ def train(
         printing.say(f"Interrupted. To continue, repeat it with: --out {out} --resume", error=True)
         raise SystemExit(130) from None
     if graph:
-        notes_from_growing = run.graph.notes[len(graph.notes) :]
-        printing.notes(notes_from_growing, error=as_json)
+        later_notes = run.graph.notes[len(graph.notes) :]
+        printing.notes(later_notes, error=as_json)
     _conclude(run, out, as_json)
 
 
@@ -131,6 +142,54 @@ def inspect(source: Source, as_json: Json = False) -> None:
         printing.as_json(found)
     else:
         printing.inspection(found)
+
+
+def extend(
+    run: RunFolder,
+    facts: Annotated[Path, Argument(help="A file of the new triples alone.")],
+    *,
+    out: Annotated[Path, Option(help="The extended run's folder.")],
+    entity_table: Annotated[
+        Path | None, Option(help="A file with the new entities' names or types.")
+    ] = None,
+    overwrite: Overwrite = False,
+    reading: Reading,
+    device: Device = None,
+) -> None:
+    """Add facts and entities to a run, in seconds. The old embeddings stay as they are."""
+    extended = pyg_kge.load(run, device=device or "cpu").extend(
+        facts, out=out, overwrite=overwrite, entity_table=entity_table, **reading.keywords()
+    )
+    printing.notes(extended.graph.notes)
+    printing.say("Its metrics are the earlier run's.", f"Saved in {out}")
+
+
+def compare(
+    source: Source,
+    *,
+    model: Annotated[list[str], Option(help=f"{MODELS}. Repeat it for each.")],
+    out: Annotated[Path, Option(help="The comparison's folder. Name it again to continue.")],
+    seeds: Annotated[int, Option(help="How many, from 0.")] = 3,
+    preset: Preset = None,
+    assignments: Assignments = None,
+    minutes: Annotated[float | None, Option(help="Pause after this long.")] = None,
+    test: Annotated[bool, Option(help="Compare on the test split, or on validation.")] = True,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Train models over several seeds on one split. Writes Markdown, LaTeX and CSV tables."""
+    from ..runs import tables
+
+    options = {"models": model, "graph": source.graph(), "seeds": seeds, "out": out}
+    options |= {"preset": preset, "minutes": minutes, "test": test, "device": device}
+    found = pyg_kge.compare(
+        **join_settings(options | {"progress": True}, parse_settings(assignments))
+    )
+    if as_json:
+        printing.as_json(json.loads(found.to_json(orient="records")))
+    else:
+        printing.say(*printing.aligned(tables.worded_rows(found)), tables.caption(found))
+    printing.say(f"Wrote {out / 'comparison'}.md, .tex and .csv", error=as_json)
 
 
 def finalize(

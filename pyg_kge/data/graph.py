@@ -52,6 +52,8 @@ class KnowledgeGraph:
         retired: Triples by label that a grown run's ancestors trained on, and the graph has lost.
         names, types: Each entity's, by index, if an entity table gave them.
         first_triple: The first training row as it was read, by which to check the columns.
+        vectors: In a run's graph, any ``entity_vectors`` that it was given: ``[N, d]``, with NaN
+            for an entity that had none.
 
     Example:
         >>> graph = KnowledgeGraph.read("examples/drug_facts.csv")
@@ -71,6 +73,7 @@ class KnowledgeGraph:
     names: list[str] | None = None
     types: list[str] | None = None
     first_triple: list[str] | None = None
+    vectors: Tensor | None = None
 
     def __post_init__(self) -> None:
         if 2 * self.num_relations * self.num_nodes**2 >= 2**63:
@@ -274,7 +277,8 @@ class KnowledgeGraph:
     def with_splits(self, splits: dict[str, Triples]) -> KnowledgeGraph:
         """Returns the same entities and relations with other triples, which are no benchmark's."""
         other = self.from_triples(self.entities, self.relations, splits)
-        return replace(other, names=self.names, types=self.types, retired=self.retired)
+        about_entities = {"names": self.names, "types": self.types, "vectors": self.vectors}
+        return replace(other, retired=self.retired, **about_entities)  # type: ignore[arg-type]
 
     def entity_frame(self, index: Sequence[int]) -> pd.DataFrame:
         """Returns some entities' ``label``, and their ``name`` and ``type`` if they have any."""

@@ -1,6 +1,7 @@
 """RiQ-KGC's neighbourhoods: typed first-hop edges, and samples of hops 2 to 4."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,13 @@ from .hops import sample_hops
 POOL = 300
 # Routes are dropped by the position of their first edge, modulo this.
 _ROUTE_DRAWS = 64
+
+
+class FarHops(NamedTuple):
+    """The entities ``[B, sum(hop_sizes)]`` of hops 2 to 4, and which of them are visible."""
+
+    entity: Tensor
+    live: Tensor
 
 
 def _random_positions(degree: Tensor, pool: int, count: int) -> Tensor:
@@ -64,11 +72,8 @@ class Neighborhoods(torch.nn.Module):
 
     def far_hops(
         self, source: Tensor, rel: Tensor, target: Tensor | None, dropout: float = 0.0
-    ) -> tuple[Tensor, Tensor]:
-        """Returns the entities ``[B, sum(hop_sizes)]`` of hops 2 to 4, and which are visible.
-
-        ``dropout`` hides whole routes at random, just as a query's own is hidden.
-        """
+    ) -> FarHops:
+        """``dropout`` hides whole routes at random, just as a query's own is hidden."""
         adjacency, entity, edge = self.adjacency, self.entity[source], self.first_edge[source]
         live = entity >= 0
         if dropout:
@@ -79,4 +84,4 @@ class Neighborhoods(torch.nn.Module):
             # Routes are untyped, so one that could begin with a visible parallel edge stays.
             only_way = adjacency.hide_pairs | ~adjacency.parallel[edge]
             live &= ~(hidden & only_way)
-        return entity, live
+        return FarHops(entity, live)

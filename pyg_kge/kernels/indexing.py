@@ -40,6 +40,25 @@ def add_at_entity(scores: Tensor, candidates: Tensor, entity: Tensor, bias: Tens
     return scores.index_put_((row, column), bias[row], accumulate=True)
 
 
+def add_at_entities(
+    scores: Tensor, candidates: Candidates, entities: Tensor, bias: Tensor, num_nodes: int
+) -> Tensor:
+    """Adds ``bias [B, L]`` to each query's scores for its ``entities [B, L]``, perhaps in place."""
+    width = scores.size(1)
+    if isinstance(candidates, slice) and candidates.step is None:
+        column = entities - candidates.indices(num_nodes)[0]
+        inside = (column >= 0) & (column < width)
+        return scores.scatter_add_(1, column * inside, bias * inside) if width else scores
+    candidates = as_indices(candidates, num_nodes, scores.device)
+    if candidates.dim() == 2:
+        return scores + (bias[:, None] * (candidates[..., None] == entities[:, None])).sum(2)
+    # A repeated candidate takes one of its columns, and any other entity a spare one.
+    column = entities.new_full((num_nodes,), width)
+    column.scatter_(0, candidates, torch.arange(width, device=scores.device))
+    added = scores.new_zeros(len(scores), width + 1).scatter_add_(1, column[entities], bias)
+    return scores + added.gather(1, column[candidates].expand(len(scores), -1))
+
+
 def group_means(table: Tensor, index: Tensor, live: Tensor, sizes: list[int]) -> Tensor:
     """Returns the means ``[B, G, d]`` of the live rows ``table[index]``; zero if there are none.
 

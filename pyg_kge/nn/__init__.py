@@ -6,6 +6,7 @@ from .classic import ComplEx, DistMult, RotatE, TransE
 from .coee import CoEE
 from .cope import CoPE
 from .objective import Objective
+from .pathnet import PathNet
 from .paths import Paths
 from .query import Query
 from .riq_kgc import RiQKGC
@@ -17,6 +18,7 @@ __all__ = [
     "ComplEx",
     "DistMult",
     "Objective",
+    "PathNet",
     "Paths",
     "Query",
     "QueryModel",

@@ -22,7 +22,7 @@ from .inference import inference
 from .loader import TripletLoader
 from .objective import Objective
 from .pointwise import score_pointwise
-from .query import Evidence, IndexQuery, Query
+from .query import Attribution, Evidence, IndexQuery, Query
 
 Q = TypeVar("Q", bound=IndexQuery)
 
@@ -277,6 +277,10 @@ class Scorer(KGEModel, Generic[Q]):
 
     def explain(self, head: int, rel: int, tail: int) -> list[Evidence] | None:
         """Returns the terms that known facts add to a score, or ``None`` if no facts enter it."""
+        return None
+
+    def attribute(self, head: int, rel: int, tail: int) -> Attribution | None:
+        """Returns what a network adds to a score, and by which paths; or ``None``."""
         return None
 
 

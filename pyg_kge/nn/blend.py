@@ -8,11 +8,12 @@ from torch import Tensor
 from torch.nn import ModuleList, Parameter
 from torch_geometric.nn.kge import KGEModel
 
+from ..kernels.devices import device_of
 from ..kernels.indexing import Candidates
 from .adapters import as_scorer
 from .base import Scorer
 from .inference import cached
-from .query import Evidence, IndexQuery
+from .query import Attribution, Evidence, IndexQuery
 
 
 @dataclass
@@ -45,6 +46,12 @@ class Blend(Scorer[BlendQuery]):
     def reset_parameters(self) -> None:
         torch.nn.init.constant_(self.weight, 1 / len(self.parts))
 
+    def with_parts(self, parts: Sequence[KGEModel]) -> "Blend":
+        """Returns a blend with the same weights, of the same models made for another graph."""
+        other = Blend(parts[0].num_nodes, self.num_relations, parts)
+        other.weight.detach().copy_(self.weight)
+        return other.to(device_of(parts[0])).eval()
+
     def scorers(self) -> list[Scorer]:
         """Returns the parts, each with the scoring interface."""
         return cached(self, "scorers", lambda: [as_scorer(part) for part in self.parts])
@@ -74,6 +81,14 @@ class Blend(Scorer[BlendQuery]):
             for weight, terms in zip(self.weight[rel].tolist(), explained)
             for term in terms or ()
         ]
+
+    def attribute(self, head: int, rel: int, tail: int) -> Attribution | None:
+        found = (part.attribute(head, rel, tail) for part in self.scorers())
+        weighted = [(weight, own) for weight, own in zip(self.weight[rel].tolist(), found) if own]
+        if not weighted:
+            return None
+        paths = [Evidence(w * path.weight, path.paths) for w, own in weighted for path in own.paths]
+        return Attribution(sum(weight * own.score for weight, own in weighted), paths)
 
     def embedding_model(self) -> Scorer:
         """Returns the first part that has embeddings."""

@@ -24,6 +24,8 @@ from .poincare import Curvature
 from .query import Query
 
 _DISTANCE_BLOCK = 2**14
+# A distance that loses more of its terms than this is done again, in float64.
+_CANCELLED = 0.01
 
 
 class Relations(NamedTuple):
@@ -144,12 +146,20 @@ class FastCoPE:
 
     def entity_distances(self, index: int) -> Tensor:
         table = rows(self.model.node_emb, slice(None))
-        centre, m_centre = self.lift(table[index].double())
-        excesses = []
-        for block in table.split(_DISTANCE_BLOCK):
-            points, m = self.lift(block.double())
-            excesses.append(m[:, 0] * (1 + m_centre) + m_centre - points @ centre)
-        return self.scaled(hyperboloid.arcosh1p(torch.cat(excesses)), -0.5)
+
+        def excesses(centre: Tensor, entities: Tensor) -> tuple[Tensor, Tensor]:
+            """Returns cosh(distance) - 1, and the size of the terms that it is the difference of."""
+            x, m_x = self.lift(centre[None])
+            dots, _, square = gather_dots(x, x, table, entities[None])[:, 0]
+            stretch, m = radial.lift(self.scaled(square, 1))
+            size = m * (1 + m_x[0]) + m_x[0]
+            return size - self.scaled(stretch, 0.5) * dots, size
+
+        every = as_indices(slice(None), len(table), table.device)
+        excess, size = excesses(table[index], every)
+        for close in every[excess < _CANCELLED * size].split(_DISTANCE_BLOCK):
+            excess[close] = excesses(table[index].double(), close)[0].to(excess.dtype)
+        return self.scaled(hyperboloid.arcosh1p(excess), -0.5)
 
 
 class FastCoPEA(FastCoPE):

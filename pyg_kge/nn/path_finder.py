@@ -8,7 +8,8 @@ from torch import Tensor
 from torch_geometric.utils import scatter
 
 from ..data.adjacency import Adjacency, shuffle_within
-from ..data.triples import expand_ranges, scramble
+from ..data.hidden_edges import EdgesByPair
+from ..data.triples import scramble
 from ..kernels.compiled import array
 from ..kernels.walks import MAX_STEPS, WalkGraph, WalkQueries, walk
 
@@ -29,7 +30,9 @@ class Matches(NamedTuple):
     chance: Tensor
 
 
-def default_length(adjacency: Adjacency) -> int:
+def default_length(adjacency: Adjacency, rules: Tensor | None) -> int:
+    if rules is not None:  # They may come from a sparser graph. The last digit is the third step.
+        return 3 if (rules % (2 * adjacency.num_relations + 1)).any() else 2
     source, _, neighbor = adjacency.edges()
     walks = adjacency.start.diff().double()
     for _ in range(2):
@@ -45,7 +48,7 @@ class PathFinder:
 
     def __init__(self, adjacency: Adjacency, max_length: int, max_fan_out: int) -> None:
         self.adjacency = adjacency
-        source, rel, neighbor = adjacency.edges()
+        source, rel, _ = adjacency.edges()
         runs = source * 2 * adjacency.num_relations + rel
         self.run_keys, self.run_sizes = runs.unique_consecutive(return_counts=True)
         run_stop = self.run_sizes.cumsum(0).repeat_interleave(self.run_sizes)
@@ -59,7 +62,7 @@ class PathFinder:
             max_length=max_length,
             max_fan_out=max_fan_out,
         )
-        self.pair_keys, self.edge_by_pair = (source * adjacency.num_nodes + neighbor).sort()
+        self.pairs = EdgesByPair(adjacency)
 
     def mine(self) -> Tensor:
         """Returns the rules that join enough of a sample of the training triples."""
@@ -81,16 +84,9 @@ class PathFinder:
         """Returns where each query's hidden edges start, and those edges."""
         if target is None:
             return source.new_zeros(len(source) + 1), source[:0]
-        pairs = source * self.adjacency.num_nodes + target
-        bounds = torch.searchsorted(self.pair_keys, torch.stack([pairs, pairs + 1]))
-        query, position = expand_ranges(*bounds)
-        edge = self.edge_by_pair[position]
-        arguments = (
-            x.to(self.adjacency.start.device)
-            for x in (edge, source[query], rel[query], target[query])
-        )
+        query, edge = self.pairs.hidden(self.adjacency, source, rel, target)
         # A self loop is never walked, and the kernel already leaves it out of its counts.
-        hidden = self.adjacency.hidden(*arguments).cpu() & (source != target)[query]
+        hidden = (source != target)[query]
         queries = torch.arange(len(source) + 1, device="cpu")
         return torch.searchsorted(query[hidden], queries), edge[hidden]
 

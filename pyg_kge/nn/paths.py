@@ -62,6 +62,7 @@ class Paths(GraphModel[PathQuery]):
     """
 
     reuses_weights = False  # On another graph its rules are mined anew.
+    shared_parameters = ("weight", "prior")
 
     rules: Tensor
     run_keys: Tensor
@@ -87,7 +88,7 @@ class Paths(GraphModel[PathQuery]):
         sizes = num_nodes, num_relations
         self.adjacency = Adjacency(edge_index, edge_type, *sizes, False, hide_pairs, hide_twins)
         self.max_length, self.max_fan_out = max_length, max_fan_out
-        length = max_length or default_length(self.adjacency)
+        length = max_length or default_length(self.adjacency, rules)
         self.finder = PathFinder(self.adjacency, length, max_fan_out)
         self.register_buffer("run_keys", self.finder.run_keys, persistent=False)
         self.register_buffer("run_sizes", self.finder.run_sizes, persistent=False)

@@ -38,3 +38,10 @@ class Evidence(NamedTuple):
 
     weight: float
     paths: list[list[tuple[int, int]]]
+
+
+class Attribution(NamedTuple):
+    """A network's part of a score, and the paths that did most for it. They do not add up to it."""
+
+    score: float
+    paths: list[Evidence]

@@ -12,9 +12,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..data.neighborhoods import FarHops
 from ..kernels.devices import needs_fixed_shapes, work_sizes
 from ..kernels.dropout import dropout
-from ..kernels.indexing import Candidates, add_at_entity, as_indices, group_means, rows_where
+from ..kernels.indexing import (
+    Candidates,
+    add_at_entities,
+    add_at_entity,
+    as_indices,
+    group_means,
+    rows_where,
+)
 from . import packing
 from .base import inner, rows
 from .inference import cached, in_inference
@@ -28,6 +36,7 @@ from .transformer import apply
 class RiQQuery(Query):
     """Its ``vector`` is e_o. A training query also has e_pred, and which rows must recover."""
 
+    far: FarHops
     recovered: Tensor | None = None
     recovers: Tensor | None = None
 
@@ -37,12 +46,11 @@ def _with_flags(tokens: Tensor, count: int) -> Tensor:
     return F.pad(tokens, (0, 0, count, 0))
 
 
-def _hop_means(model: RiQWeights, head: Tensor, rel: Tensor, target: Tensor | None) -> Tensor:
+def _hop_means(model: RiQWeights, far: FarHops) -> Tensor:
     """Returns ``[B, 3, d]``, or without the far hops ``[B, 0, d]``."""
     if not model.uses.far_hops:
-        return model.mask_token.new_zeros(len(head), 0, model.hidden_channels)
-    far, live = model.far_hops(head, rel, target)
-    return group_means(rows(model.node_emb, slice(None)), far, live, model.hop_sizes)
+        return model.mask_token.new_zeros(len(far.live), 0, model.hidden_channels)
+    return group_means(rows(model.node_emb, slice(None)), far.entity, far.live, model.hop_sizes)
 
 
 def _rotations(model: RiQWeights, entity: Tensor, hops: Tensor, rel: Tensor) -> Tensor:
@@ -79,7 +87,12 @@ def _encode_neighbors(model: RiQWeights, edge: Tensor) -> Tensor:
 
 
 def _decode(
-    model: RiQWeights, entity: Tensor, head: Tensor, rel: Tensor, target: Tensor | None
+    model: RiQWeights,
+    entity: Tensor,
+    head: Tensor,
+    rel: Tensor,
+    target: Tensor | None,
+    far: FarHops,
 ) -> tuple[Tensor, Tensor]:
     """Returns e_o and e_pred, for the sources as they are shown, ``entity``."""
     edge, live = model.first_hop(head, rel, target)
@@ -92,8 +105,7 @@ def _decode(
 
     source = _encode_pairs(model, entity, rel).to(entity.dtype)
     neighbors = _encode_neighbors(model, edge.flatten()[slots.cell]).to(entity.dtype)
-    hops = _hop_means(model, head, rel, target)
-    m_q = _rotations(model, entity, hops, rel)
+    m_q = _rotations(model, entity, _hop_means(model, far), rel)
 
     fixed, types = _with_flags(torch.cat([source[:, None], m_q], 1), 1), model.decoder_types
     fixed, neighbors = fixed + types[: fixed.size(1)], neighbors + types[-1]
@@ -115,25 +127,31 @@ def _decode_distinct(model: RiQWeights, head: Tensor, rel: Tensor) -> Tensor:
     vectors = []
     for keys in distinct.split(step):
         source, relation = keys // span, keys % span
-        vectors.append(_decode(model, model.node_emb(source), source, relation, None)[0])
+        far = model.far_hops(source, relation, None)
+        vectors.append(_decode(model, model.node_emb(source), source, relation, None, far)[0])
     return torch.cat(vectors).index_select(0, slot)
 
 
 def encode(model: RiQWeights, head: Tensor, rel: Tensor, target: Tensor | None) -> RiQQuery:
     entity = shown = model.node_emb(head)
     recovered = recovers = None
+    far = model.far_hops(head, rel, target)
     if target is None:
         vector = _decode_distinct(model, head, rel)
     else:
         if model.training:
             shown, recovers = model.noisy_source(entity)
-        vector, recovered = _decode(model, shown, head, rel, target)
-    return RiQQuery(head, rel, entity, vector, recovered, recovers)
+        vector, recovered = _decode(model, shown, head, rel, target, far)
+    return RiQQuery(head, rel, entity, vector, far, recovered, recovers)
 
 
 def score(model: RiQWeights, query: RiQQuery, candidates: Candidates) -> Tensor:
     table = dropout(rows(model.node_emb, candidates), model.embedding_dropout, model.training)
     scores = inner(query.vector, table)
+    if model.hop_bias is not None:
+        near = query.far.entity.long().clamp(min=0)
+        bias = model.hop_scores(query.rel, query.far.live).to(scores.dtype)
+        scores = add_at_entities(scores, candidates, near, bias, model.num_nodes)
     if model.loop_bias is None:
         return scores
     tails = as_indices(candidates, model.num_nodes, scores.device)
@@ -145,9 +163,10 @@ def loss_with_recovery(model: RiQWeights, query: RiQQuery, target: Tensor) -> Te
     assert query.recovered is not None and query.recovers is not None
     row, counted = rows_where(query.recovers)
     recovered = query.recovered.index_select(0, row).to(query.vector.dtype)
-    # Its head is no entity, so that the loop bias cannot hand it the answer.
+    # It has no head and no hops, so that their biases cannot hand it the answer.
     head, rel = F.pad(query.head, (0, len(row)), value=-1), torch.cat([query.rel, query.rel[row]])
-    both = RiQQuery(head, rel, query.entity, torch.cat([query.vector, recovered]))
+    far = FarHops(*(F.pad(table, (0, 0, 0, len(row))) for table in query.far))
+    both = RiQQuery(head, rel, query.entity, torch.cat([query.vector, recovered]), far)
     answers = torch.cat([target, query.head[row]])
     losses = model.objective.by_query(partial(model.score, both), answers, model.num_nodes)
     main, recovery = losses.split([len(target), len(row)])

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Parameter
 
+from ..data.neighborhoods import FarHops
 from ..data.triples import with_inverses
 from ..kernels.indexing import Candidates
 from . import riq_fast
@@ -18,11 +19,11 @@ from .riq_fast import RiQQuery
 from .riq_weights import RiQWeights
 
 
-def hop_means(model: "RiQKGC", head: Tensor, rel: Tensor, target: Tensor | None) -> Tensor:
+def hop_means(model: "RiQKGC", far: FarHops) -> Tensor:
     """Section 3.2: the mean embeddings ``[B, 3, d]`` of hops 2, 3 and 4; zero for an empty hop."""
     if not model.uses.far_hops:
-        return model.mask_token.new_zeros(len(head), 0, model.hidden_channels)
-    entities, visible = model.far_hops(head, rel, target)
+        return model.mask_token.new_zeros(len(far.live), 0, model.hidden_channels)
+    entities, visible = far
     means = []
     for entity, live in zip(entities.split(model.hop_sizes, 1), visible.split(model.hop_sizes, 1)):
         total = (model.node_emb(entity.clamp(min=0)) * live[..., None]).sum(1)
@@ -63,11 +64,11 @@ def neighbor_matrix(
 
 
 def decode(
-    model: "RiQKGC", e_s: Tensor, head: Tensor, rel: Tensor, target: Tensor | None
+    model: "RiQKGC", e_s: Tensor, head: Tensor, rel: Tensor, target: Tensor | None, far: FarHops
 ) -> tuple[Tensor, Tensor]:
     """Eqs. 6 and 7: returns e_o and e_pred. Where ``e_s`` is masked, only the context is left."""
     m_n, live = neighbor_matrix(model, e_s, head, rel, target)
-    hops = hop_means(model, head, rel, target)
+    hops = hop_means(model, far)
     m_q, types = rotations(model, e_s, hops, rel), model.decoder_types
     flag = types[:1].expand(len(head), 1, -1)
     source, neighbors = m_n[:, :1] + types[1], m_n[:, 1:] + types[5]
@@ -78,26 +79,32 @@ def decode(
     return model.with_shortcut(e_o, e_s, rel), outputs[:, 1]
 
 
-def similarity(model: "RiQKGC", e_o: Tensor, table: Tensor, head: Tensor, rel: Tensor) -> Tensor:
-    """Eq. 8: the inner product with every entity, ``[B, N]``, and any loop bias."""
-    return (e_o @ table.T).scatter_add_(1, head[:, None], model.loop_scores(rel)[:, None])
+def similarity(
+    model: "RiQKGC", e_o: Tensor, table: Tensor, head: Tensor, rel: Tensor, far: FarHops
+) -> Tensor:
+    """Eq. 8: the inner product with every entity, ``[B, N]``, and any of our biases."""
+    scores = e_o @ table.T
+    scores.scatter_add_(1, head[:, None], model.loop_scores(rel)[:, None])
+    return scores.scatter_add_(1, far.entity.long().clamp(min=0), model.hop_scores(rel, far.live))
 
 
 def reference_scores(model: "RiQKGC", head: Tensor, rel: Tensor) -> Tensor:
     """Eqs. 4 to 8, for all entities. ``model.score`` gives the same numbers faster."""
-    e_o, _ = decode(model, model.node_emb(head), head, rel, None)
-    return similarity(model, e_o, model.node_emb.weight, head, rel)
+    far = model.far_hops(head, rel, None)
+    e_o, _ = decode(model, model.node_emb(head), head, rel, None, far)
+    return similarity(model, e_o, model.node_emb.weight, head, rel, far)
 
 
 def reference_loss(model: "RiQKGC", head: Tensor, rel: Tensor, tail: Tensor) -> Tensor:
     """Eqs. 9 to 11. ``model.loss`` gives the same number faster."""
     source, rel, target = with_inverses(head, rel, tail, model.num_relations)
     e_s, recovers = model.noisy_source(model.node_emb(source))
-    e_o, e_pred = decode(model, e_s, source, rel, target)
+    far = model.far_hops(source, rel, target)
+    e_o, e_pred = decode(model, e_s, source, rel, target, far)
     table = F.dropout(model.node_emb.weight, model.embedding_dropout, model.training)
     smoothing = model.objective.label_smoothing
 
-    scores = similarity(model, e_o, table, source, rel)
+    scores = similarity(model, e_o, table, source, rel, far)
     loss_out = F.cross_entropy(scores, target, label_smoothing=smoothing)  # Eq. 9
     scores = e_pred[recovers] @ table.T
     loss_pred = F.cross_entropy(scores, source[recovers], label_smoothing=smoothing)  # Eq. 10
@@ -142,6 +149,8 @@ class RiQKGC(RiQWeights[RiQQuery]):
         route_dropout: Not in the paper: the fraction of the routes to hops 2 to 4 that training
             drops.
         output_penalty: Not in the paper: the weight of e_o's squared norm in the regulariser.
+        hop_bias: Not in the paper: a bias for each relation and each of hops 2 to 4, which a tail
+            gets for each sampled route that ends at it.
 
     Example:
         >>> graph = datasets.load("example")

@@ -10,7 +10,7 @@ from torch.nn import LayerNorm, Linear, Parameter, init
 from ..data import KnowledgeGraph
 from ..data.adjacency import Adjacency
 from ..data.hops import SAMPLERS
-from ..data.neighborhoods import Neighborhoods
+from ..data.neighborhoods import FarHops, Neighborhoods
 from . import quaternion
 from .base import Q, QueryModel
 from .graph_model import GraphModel
@@ -18,7 +18,7 @@ from .packing import NeighborCounts
 from .transformer import Transformer
 
 # The extensions act on scores directly, so they must move faster than the Transformers' weights.
-_SHORTCUT_SCALE, _LOOP_SCALE = 25, 10
+_SHORTCUT_SCALE, _LOOP_SCALE, _HOP_SCALE = 25, 10, 3
 _LARGEST_HOP = 2000
 _DEVIATION, _PAPER_WIDTH = 0.02, 320
 
@@ -44,7 +44,7 @@ ABLATIONS = {
 class RiQWeights(GraphModel[Q], QueryModel[Q]):
     """See :class:`RiQKGC` for the arguments."""
 
-    relation_parameters = ("rel_emb", "loop_bias", "shortcut")
+    relation_parameters = ("rel_emb", "loop_bias", "shortcut", "hop_bias")
     shared_parameters = (
         *("instantiation", "pair_encoder", "decoder", "output"),
         *("instantiation_types", "pair_types", "decoder_types", "mask_token"),
@@ -77,6 +77,7 @@ class RiQWeights(GraphModel[Q], QueryModel[Q]):
         hide_twins: bool | None = None,
         route_dropout: float = 0.0,
         output_penalty: float = 0.0,
+        hop_bias: bool = False,
     ) -> None:
         super().__init__(num_nodes, num_relations, hidden_channels)
         self.layers, self.heads, self.feed_forward = list(layers), heads, feed_forward
@@ -113,6 +114,7 @@ class RiQWeights(GraphModel[Q], QueryModel[Q]):
         self.mask_token = vectors()
         self.loop_bias = Parameter(torch.empty(2 * num_relations)) if loop_bias else None
         self.shortcut = vectors(2 * num_relations) if shortcut else None
+        self.hop_bias = Parameter(torch.empty(2 * num_relations, 3)) if hop_bias else None
         self.reset_parameters()
 
     def _check_arguments(self, sparse: bool) -> None:
@@ -166,7 +168,7 @@ class RiQWeights(GraphModel[Q], QueryModel[Q]):
         return model
 
     def arguments(self) -> dict[str, Any]:
-        extensions = "loop_bias", "shortcut"
+        extensions = "loop_bias", "shortcut", "hop_bias"
         return super().arguments() | {name: getattr(self, name) is not None for name in extensions}
 
     def noisy_source(self, e_s: Tensor) -> tuple[Tensor, Tensor]:
@@ -186,8 +188,7 @@ class RiQWeights(GraphModel[Q], QueryModel[Q]):
             live &= torch.rand(live.shape, device=live.device) >= self.neighbor_dropout
         return edge, live
 
-    def far_hops(self, head: Tensor, rel: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Returns the entities ``[B, ?]`` of hops 2 to 4, and which of them the queries use."""
+    def far_hops(self, head: Tensor, rel: Tensor, target: Tensor | None) -> FarHops:
         rate = self.route_dropout if self.training else 0.0
         return self.neighborhoods.far_hops(head, rel, target, rate)
 
@@ -203,6 +204,14 @@ class RiQWeights(GraphModel[Q], QueryModel[Q]):
         if self.shortcut is None:
             return e_o
         return e_o + quaternion.hamilton(e_s, _SHORTCUT_SCALE * self.shortcut.index_select(0, rel))
+
+    def hop_scores(self, rel: Tensor, live: Tensor) -> Tensor:
+        """Returns what each entry of hops 2 to 4 adds to its entity's score, like ``live``."""
+        if self.hop_bias is None or not self.uses.far_hops:
+            return self.mask_token.new_zeros(live.shape)
+        by_hop = _HOP_SCALE * self.hop_bias.index_select(0, rel)
+        hops = zip(by_hop.split(1, 1), live.split(self.hop_sizes, 1))
+        return torch.cat([bias * entries for bias, entries in hops], 1)
 
     def loop_scores(self, rel: Tensor) -> Tensor:
         """Returns what each query adds to the score of its own entity, ``[B]``."""

@@ -7,8 +7,13 @@ import numpy as np
 from ..data import KnowledgeGraph
 from ..data.triples import Triples
 from ..nn import Scorer
+from ..nn.query import Evidence
 
 WORDED_TERMS, WORDED_PATHS = 3, 2
+ABOUT_ATTRIBUTIONS = (
+    "The network's paths are attributions: those that its score depends on most, strongest first. "
+    "They are not terms of the score."
+)
 Steps = list[tuple[int, int]]
 
 
@@ -41,13 +46,7 @@ def _in_words(graph: KnowledgeGraph, source: int, paths: list[Steps]) -> str:
     return ", ".join(texts)
 
 
-def _terms(model: Scorer, graph: KnowledgeGraph, source: int, rel: int, answer: int) -> list[dict]:
-    terms = model.explain(source, rel, answer)
-    if terms is None:
-        raise ValueError(
-            "This run has no path model, so no known facts enter its scores. Train one with "
-            "`model='paths'` and blend the two, or train with `model='blend'`."
-        )
+def _described(graph: KnowledgeGraph, source: int, terms: list[Evidence]) -> list[dict]:
     return [
         {
             "weight": term.weight,
@@ -61,17 +60,31 @@ def _terms(model: Scorer, graph: KnowledgeGraph, source: int, rel: int, answer: 
 def explain(
     model: Scorer, graph: KnowledgeGraph, directed: Triples, scores: np.ndarray
 ) -> dict[str, Any]:
-    """Returns columns: the parts that add up to each score, and its terms, strongest first."""
-    evidence = [_terms(model, graph, *row) for row in zip(*(index.tolist() for index in directed))]
+    """Returns columns: the parts that add up to each score, and then the paths behind them."""
+    rows = list(zip(*(index.tolist() for index in directed)))
+    explained = [(row[0], terms) for row in rows if (terms := model.explain(*row)) is not None]
+    attributed = [(row[0], found) for row in rows if (found := model.attribute(*row))]
+    if rows and not (explained or attributed):
+        raise ValueError(
+            "This run has no path model, so no known facts enter its scores. Train one with "
+            "`model='paths'` and blend the two, or train with `model='blend'`."
+        )
 
-    def total(with_paths: bool) -> np.ndarray:
-        own = ([t["weight"] for t in terms if bool(t["paths"]) == with_paths] for terms in evidence)
-        return np.array([sum(weights) for weights in own], dtype=scores.dtype)
-
-    columns: dict[str, Any] = {"from_paths": total(True), "from_popularity": total(False)}
+    parts: dict[str, list[float]] = {}
+    paths: dict[str, list[list[dict]]] = {}
+    if explained or not rows:
+        parts["from_paths"] = [sum(t.weight for t in own if t.paths) for _, own in explained]
+        parts["from_popularity"] = [
+            sum(t.weight for t in own if not t.paths) for _, own in explained
+        ]
+        paths["evidence"] = [_described(graph, source, own) for source, own in explained]
+    if attributed:
+        parts["from_network"] = [own.score for _, own in attributed]
+        paths["attributions"] = [_described(graph, source, own.paths) for source, own in attributed]
+    columns = {name: np.array(values, dtype=scores.dtype) for name, values in parts.items()}
     if model.embedding_model().entity_parameters:
-        columns["from_embeddings"] = scores - columns["from_paths"] - columns["from_popularity"]
-    return columns | {"evidence": evidence}
+        columns["from_embeddings"] = scores - sum(columns.values())
+    return columns | paths
 
 
 def evidence_lines(evidence: list[dict[str, Any]]) -> list[str]:
@@ -82,3 +95,13 @@ def evidence_lines(evidence: list[dict[str, Any]]) -> list[str]:
         weight = sum(term["weight"] for term in rest)
         lines.append(f"{len(rest):,} other kind(s) of path ({weight:+.3f})")
     return lines or ["no path supports this"]
+
+
+def attribution_lines(attributions: list[dict[str, Any]]) -> list[str]:
+    """Words the network's strongest paths. Their weights are left out, since they add up to nothing."""
+    lines = [f"network: {path['text']}" for path in attributions[:WORDED_TERMS]]
+    return lines or ["network: no path supports this"]
+
+
+# The columns that hold lists of paths, and how each is put into lines for people.
+WORDED_COLUMNS = {"evidence": evidence_lines, "attributions": attribution_lines}

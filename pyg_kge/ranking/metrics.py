@@ -91,18 +91,20 @@ class Metrics:
     @property
     def mrr_interval(self) -> tuple[float, float]:
         """A 95% confidence interval: how the MRR would vary with the choice of held-out triples."""
-        # The queries about one pair of entities go together, so it counts once. Two more pairs at 0
-        # and two at 1 keep the interval honest for a few, as in Agresti and Coull's interval.
-        head, _, tail = select(self.triples, self.triple)
-        _, pair = np.unique(
-            pair_keys(head, tail, self.graph.num_nodes).numpy(), return_inverse=True
-        )
+        # Two more pairs at 0 and two at 1 keep it honest for a few, as in Agresti and Coull's.
+        pair = self.pair_numbers()
         sums, queries = np.bincount(pair, 1 / self.ranks.numpy()), np.bincount(pair)
         usual = queries.mean()
         sums, queries = np.append(sums, [0, 0, usual, usual]), np.append(queries, [usual] * 4)
         centre = sums.sum() / queries.sum()
         margin = _Z * math.sqrt(np.square(sums - centre * queries).sum()) / queries.sum()
         return float(max(0, centre - margin)), float(min(1, centre + margin))
+
+    def pair_numbers(self) -> np.ndarray:
+        """Numbers each query's two entities. An interval counts a pair once, with its queries."""
+        head, _, tail = select(self.triples, self.triple)
+        pairs = pair_keys(head, tail, self.graph.num_nodes).numpy()
+        return np.unique(pairs, return_inverse=True)[1]
 
     @property
     def popularity_mrr(self) -> float | None:

@@ -120,7 +120,8 @@ class Predictor:
             candidates: The possible answers: a list; ``"seen"`` in that slot in training; of the
                 ``"types"`` seen there, which is the default if the graph has types; or ``"all"``.
             explain: Adds the columns that sum to the score, ``from_paths`` and so on, and
-                ``evidence``: the known facts behind the first.
+                the known facts behind them: the path model's ``evidence``, whose terms are exact,
+                and the path network's ``attributions``, which are not terms.
 
         Returns:
             The columns ``head``, ``relation``, ``tail`` and ``score``, the highest and likeliest

@@ -18,6 +18,7 @@ from .settings import SETTING_TYPES, Plan, Settings
 PRESETS = ("default", "best", "paper")
 # For each setting, a list of choices, or a pair of bounds on a log scale.
 SearchSpace = dict[str, list[Any] | tuple[float, float]]
+OWN_NEGATIVES = 64  # For a loss that needs some, where the preset scores every entity.
 DROPOUT_RATES = [0.0, 0.1, 0.2, 0.3, 0.5]
 
 
@@ -103,7 +104,10 @@ class Recipe:
             raise ValueError(f"{self.name} has no paper preset. Use default or best.")
         # A subclass need not take all of its parent's arguments.
         usable = set(self.names()) - set(self.inapplicable(given))
-        return {name: value for name, value in values.items() if name in usable} | dict(given)
+        values = {name: value for name, value in values.items() if name in usable}
+        if given.get("loss", "softmax") != "softmax" and values.get("negatives") is None:
+            values["negatives"] = OWN_NEGATIVES
+        return values | dict(given)
 
     def plan(self, values: Mapping[str, Any], preset: str, graph: KnowledgeGraph) -> Plan:
         """Checks flat values, sorts them into a plan, and notes where it departs from the paper."""
@@ -135,6 +139,13 @@ class Recipe:
         taken = constructor_parameters(self.model_class)
         plan.arguments = as_json({name: arguments[name] for name in arguments if name in taken})
         plan.departures = self._departures(plan, graph)
+        # An argument left at its default was not a choice against the recipe.
+        defaults = self.default_arguments()
+        plan.lacking = {
+            name: value
+            for name, value in as_json(values).items()
+            if name in defaults and value != plan.arguments.get(name, value) == defaults[name]
+        }
         return plan
 
     def _departures(self, plan: Plan, graph: KnowledgeGraph) -> list[str]:
@@ -154,8 +165,19 @@ class Recipe:
         graph: KnowledgeGraph,
         arguments: Mapping[str, Any],
         weights: Mapping[str, Tensor] | None = None,
+        seed: int = 0,
     ) -> KGEModel:
-        """Constructs the model. With ``weights``, it is about to load them."""
+        """Constructs the model from a seed. With ``weights``, it is about to load them."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return self._construct(graph, arguments, weights)
+
+    def _construct(
+        self,
+        graph: KnowledgeGraph,
+        arguments: Mapping[str, Any],
+        weights: Mapping[str, Tensor] | None,
+    ) -> KGEModel:
         cls = self.model_class
         try:
             if not issubclass(cls, Scorer):

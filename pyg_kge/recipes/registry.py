@@ -1,6 +1,6 @@
 """Finds a model's recipe, from its name, its class or an instance."""
 
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from torch_geometric.nn import kge
 
@@ -8,10 +8,12 @@ from .. import nn
 from .base import Recipe
 from .classic import ComplExRecipe, DistMultRecipe, RotatERecipe, TransERecipe
 from .cope import CoEERecipe, CoPERecipe
+from .pathnet import PathNetRecipe
 from .paths import PathsRecipe
 from .riq_kgc import RiQKGCRecipe
 
 ModelSpec: TypeAlias = str | type[kge.KGEModel] | kge.KGEModel
+M = TypeVar("M")
 # A blend is made of runs, and has no recipe.
 BLEND = "blend"
 # Begins the name of a class that is not registered. Nothing of it is imported to load a run.
@@ -26,6 +28,7 @@ BUILT_IN = [
     ComplExRecipe("complex", nn.ComplEx),
     RotatERecipe("rotate", nn.RotatE),
     PathsRecipe("paths", nn.Paths),
+    PathNetRecipe("pathnet", nn.PathNet),
 ]
 _FROM_PYG = [
     TransERecipe("pyg-transe", kge.TransE),
@@ -54,8 +57,20 @@ def register(recipe: Recipe) -> None:
     RECIPES[recipe.name] = recipe
 
 
+def _plain(name: str) -> str:
+    return name.casefold().replace("-", "").replace("_", "")
+
+
+def usual_name(model: M) -> M | str:
+    """Spells a model's name as its recipe does: ``"RiQ_KGC"`` is ``"riq-kgc"``."""
+    if not isinstance(model, str) or model in RECIPES:
+        return model
+    return next((name for name in (*RECIPES, BLEND) if _plain(name) == _plain(model)), model)
+
+
 def recipe_for(model: ModelSpec) -> Recipe:
     """A class that is not registered has its nearest registered ancestor's recipe."""
+    model = usual_name(model)
     if isinstance(model, str):
         if model not in RECIPES:
             names = ", ".join(name for name, recipe in RECIPES.items() if recipe not in _FROM_PYG)

@@ -117,6 +117,8 @@ def _compact(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[st
         values |= {"layers": [1, 1, 2], "num_neighbors": 8, "source_noise": [0.5, 0, 0]}
     if graph.num_nodes < SAMPLED_FROM:
         return values | WITH_FEW_ENTITIES
+    if best and not few_facts:  # Sharing neighbours is evidence that an embedding blurs.
+        values |= {"hop_bias": True, "hop_sizes": [60, 10, 10]}
     if graph.num_nodes < MEDIUM_FROM:
         return values | {"negatives": 128}
     values |= {"batch_size": 512, "negatives": 256}
@@ -125,7 +127,7 @@ def _compact(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[st
 
 
 class RiQKGCRecipe(Recipe):
-    equation_arguments = ("loop_bias", "normalize", "shortcut", "ablation")
+    equation_arguments = ("loop_bias", "normalize", "shortcut", "hop_bias", "ablation")
     incidental = (*Recipe.incidental, *HIDING_ARGUMENTS, "sampler")
 
     def preset(self, graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:

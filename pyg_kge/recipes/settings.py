@@ -22,6 +22,7 @@ class Settings:
 
     epochs: int = 20
     batch_size: int = 256  # Triples; each gives two queries.
+    epoch_size: int = 0  # The most triples in an epoch, where a whole pass is too long; 0 for all.
     lr: float = 3e-3
     layer_lr_share: float = 1.0  # Linear layers see every query, and do better at a lower rate.
     dense_lr_share: float = 1.0  # Likewise all that is dense, beside sparse rows.
@@ -34,6 +35,7 @@ class Settings:
     clip: float = 0.0  # The largest gradient norm; 0 for any.
     precision: str = "float32"
     fine_tune_epochs: int = 0  # The most for each of the model's fine-tuning stages.
+    freeze_entity_vectors: bool = False
     validate_every: int = 1
     seed: int = 0
     objective: Objective = Objective()
@@ -49,12 +51,16 @@ class Settings:
 
     def flat(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in _OWN_TYPES}
-        return own | {name: getattr(self.objective, name) for name in _OBJECTIVE_TYPES}
+        return own | objective_settings(self.objective)
 
 
 _OWN_TYPES = {spec.name: spec.type for spec in fields(Settings) if spec.name != "objective"}
 _OBJECTIVE_TYPES = {spec.name: spec.type for spec in fields(Objective) if spec.compare}
 SETTING_TYPES = _OWN_TYPES | _OBJECTIVE_TYPES
+
+
+def objective_settings(objective: Objective) -> dict[str, Any]:
+    return {name: getattr(objective, name) for name in _OBJECTIVE_TYPES}
 
 
 def _check(name: str, value: Any) -> None:
@@ -79,12 +85,22 @@ class Plan:
     preset: str
     departures: list[str] = field(default_factory=list)  # From the paper's equations and recipe.
     parts: list["Plan"] = field(default_factory=list)  # Of a blend, once they are trained.
+    lacking: dict[str, Any] = field(default_factory=dict)  # The recipe's arguments, in an instance.
     grown: bool = False  # Began from another run's weights.
     # For a final fit: the held-out run's metrics, whose `kept_epochs` say where each stage stops.
     held_out_metrics: dict[str, Any] | None = None
 
     def flat(self) -> dict[str, Any]:
         return self.settings.flat() | self.arguments
+
+    def about_lacking(self) -> list[str]:
+        """Says so, if the model is an instance without some of its recipe's arguments."""
+        listed = ", ".join(f"{name}={value!r}" for name, value in self.lacking.items())
+        text = (
+            f"This instance was built without its recipe's {listed}, but trains by that recipe's "
+            "settings. To get the whole recipe, give fit the class."
+        )
+        return [text] if listed else []
 
     def to_dict(self) -> dict[str, Any]:
         parts = [part.to_dict() for part in self.parts]

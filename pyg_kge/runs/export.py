@@ -12,7 +12,7 @@ import torch
 
 from ..files import write_new
 from ..ranking import Predictor
-from ..ranking.explanation import evidence_lines
+from ..ranking.explanation import WORDED_COLUMNS
 
 TABLE_FORMATS = (".tsv", ".csv", ".parquet")
 # NumPy pads every label to the longest, so one long label makes a large array.
@@ -29,8 +29,9 @@ def write_table(frame: pd.DataFrame, path: Path, overwrite: bool) -> None:
     if suffix == ".parquet":
         write_new(path, partial(frame.to_parquet, index=False, use_dictionary=False), overwrite)
         return
-    if "evidence" in frame:
-        frame = frame.assign(evidence=[" | ".join(evidence_lines(x)) for x in frame["evidence"]])
+    for column, as_lines in WORDED_COLUMNS.items():
+        if column in frame:
+            frame = frame.assign(**{column: [" | ".join(as_lines(x)) for x in frame[column]]})
     guarded = {
         name: frame[name].astype(str).str.replace(_FORMULA, r"'\1", regex=True)
         for name, kind in frame.dtypes.items()

@@ -16,6 +16,7 @@ from ..files import PARTIAL, remove
 PLAN, LABELS, GRAPH = "run.json", "labels.json", "graph.safetensors"
 WEIGHTS, CHECKPOINT = "model.safetensors", "checkpoint.safetensors"
 HISTORY, METRICS, REPORT = "history.jsonl", "metrics.json", "report.html"
+TENSORBOARD = "tensorboard"
 # The metrics mark a run as finished, and come last.
 FILES = (PLAN, LABELS, GRAPH, WEIGHTS, CHECKPOINT, HISTORY, METRICS)
 LOCK, STAGED, READY, PARTS = ".lock", ".next", ".ready", ".parts"
@@ -49,7 +50,7 @@ def check_available(folder: Path, overwrite: bool) -> None:
                 "Choose another `out`, or pass `resume=True` or `overwrite=True`."
             )
     elif folder.exists() and not (folder / _FORMAT_1_MARK).exists():
-        ours = (LOCK, STAGED, READY)
+        ours = (LOCK, STAGED, READY, TENSORBOARD)
         if not folder.is_dir() or any(entry.name not in ours for entry in folder.iterdir()):
             raise FileExistsError(
                 f"{folder} exists and is not a run, so it is left alone. Choose another `out`."

@@ -46,8 +46,7 @@ def rebuild(
             rebuild(part, graph, under(f"parts.{i}.", weights)) for i, part in enumerate(plan.parts)
         ]
         return Blend(graph.num_nodes, graph.num_relations, parts)
-    with torch.random.fork_rng(devices=[]):
-        return saved_recipe(plan, model_class).build(graph, plan.arguments, weights)
+    return saved_recipe(plan, model_class).build(graph, plan.arguments, weights)
 
 
 def saved_arguments(plan: Plan) -> dict[str, Any]:

@@ -1,17 +1,22 @@
 """A trained model with its graph."""
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from torch_geometric.nn.kge import KGEModel
 
 from ..data import KnowledgeGraph
+from ..data.io.cells import Source
 from ..data.provenance import record_provenance
 from ..files import as_path, write_new
 from ..ranking import Predictor
 from ..recipes.settings import Plan
-from . import export, report
+from . import export, extending, report
+from .writer import RunWriter
+
+EARLIER_RUN = "the earlier run"
 
 
 class Run(Predictor):
@@ -61,7 +66,12 @@ class Run(Predictor):
             notes.append(
                 f"Training diverged: {cause}. The best earlier weights are kept. Lower lr."
             )
-        if self.plan.held_out_metrics:
+        notes += self.plan.about_lacking()
+        if "stopped_at" in metrics:
+            notes.append(f"A callback stopped training after epoch {metrics['stopped_at']}.")
+        if metrics.get("measured_on") == EARLIER_RUN:
+            notes.append("The metrics are the earlier run's, on that run's graph.")
+        elif self.plan.held_out_metrics:
             notes.append("This run trained on every triple. The metrics are the held-out run's.")
         if not (metrics["valid"] or metrics["test"]):
             notes.append("Nothing could be held out, so there are no metrics.")
@@ -70,6 +80,79 @@ class Run(Predictor):
                 "The blend's weights were fitted on validation, which flatters that split."
             )
         return notes + (metrics["test"] or metrics["valid"] or {}).get("notes", [])
+
+    def on(self, graph: KnowledgeGraph) -> "Run":
+        """Uses a model without entity weights, such as ``pathnet``, on other entities.
+
+        Args:
+            graph: Its relations must be among this run's. The model reads its training split.
+
+        Returns:
+            An unsaved run, to predict with or to ``evaluate``. Its ``metrics`` are this run's.
+
+        Example:
+            >>> network = fit("pathnet", datasets.load("example"), epochs=1)
+            >>> facts = [("Oslo", "located_in", "Norway"), ("Ida", "lives_in", "Oslo")]
+            >>> len(network.on(KnowledgeGraph.read(facts)).predict("Ida", "located_in"))
+            3
+        """
+        if extending.has_entity_weights(self.model):
+            raise ValueError(
+                f"{self.plan.model} has weights for each entity, so it cannot answer about others. "
+                "Add them with extend, or train with `model='pathnet'`."
+            )
+        other = self._moved_to(extending.with_relations_of(self.graph, graph))
+        # A relation may be new to that graph, and still known to the model.
+        other._untrained_relations = self._untrained_relations
+        return other
+
+    def extend(
+        self,
+        facts: Source,
+        *,
+        out: str | os.PathLike | None = None,
+        overwrite: bool = False,
+        entity_table: Source | None = None,
+        **read_options: Any,
+    ) -> "Run":
+        """Adds facts and entities, in seconds. Only the new entities' embeddings are fitted.
+
+        Args:
+            facts: The new triples alone, by id or by name. None of them is held out.
+            out, overwrite: As for :func:`fit`. This run stays as it is.
+            entity_table: Names and types for the new entities.
+            read_options: As for :meth:`KnowledgeGraph.read`.
+
+        Returns:
+            A run that knows them. Its ``metrics`` are this run's.
+
+        Example:
+            >>> larger = run.extend([("Porto Alto", "located_in", "Portugal")])
+            >>> len(larger.predict(head="Porto Alto", relation="located_in", k=3))
+            3
+        """
+        folder = None if out is None else as_path(out)
+        if self.is_saved_at(folder):
+            raise ValueError("An extended run needs its own `out`, so that this one is kept.")
+        graph = extending.with_facts(self.graph, facts, entity_table, read_options)
+        with RunWriter.new_run(folder, graph, overwrite) if folder else nullcontext() as writer:
+            run = self._moved_to(graph, folder)
+            if writer and run.metrics:
+                writer.saved.write_history(run.history)
+                writer.write_model(run, run.plan, run.history)
+                writer.finish(run.plan, run.metrics)
+        return run
+
+    def _moved_to(self, graph: KnowledgeGraph, path: Path | None = None) -> "Run":
+        if self.metrics is None:
+            raise ValueError(self.notes[0])
+        model = extending.moved_model(self.model, self.plan, self.graph, graph)
+        metrics = self.metrics | {"measured_on": EARLIER_RUN}
+        return Run(model, graph, self.plan, path, self.history, metrics)
+
+    def is_saved_at(self, folder: Path | None) -> bool:
+        """Whether that is this run's own folder."""
+        return bool(folder and self.path and self.path.resolve() == folder.resolve())
 
     def export(
         self, path: str | os.PathLike, relations: bool = False, overwrite: bool = False
@@ -100,4 +183,4 @@ class Run(Predictor):
         write_new(as_path(path), lambda file: file.write_text(page, encoding="utf-8"), overwrite)
 
     def __repr__(self) -> str:
-        return f"Run({self.plan.model}, {self.graph})"
+        return "\n".join([f"Run({self.plan.model}, {self.graph})", *self.plan.about_lacking()])

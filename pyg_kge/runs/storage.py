@@ -109,17 +109,20 @@ class SavedRun:
         write_text(self.path(LABELS), text)
         triples = {name: torch.stack([x.int() for x in graph.triples(name)]) for name in SPLITS}
         about = {"labels_crc32": zlib.crc32(text.encode())}
-        write_tensors(self.path(GRAPH), triples, about, self.run_id)
+        vectors = {} if graph.vectors is None else {"vectors": graph.vectors}
+        write_tensors(self.path(GRAPH), triples | vectors, about, self.run_id)
 
     def read_graph(self) -> KnowledgeGraph:
         labels, (tensors, about) = _read_json(self.path(LABELS)), self._read_tensors(GRAPH)
         if zlib.crc32(self.path(LABELS).read_bytes()) != about["labels_crc32"]:
             raise damaged(self.path(LABELS), "its checksum does not match")
+        vectors = tensors.pop("vectors", None)
         splits = {name: (h.long(), r.long(), t.long()) for name, (h, r, t) in tensors.items()}
         graph = KnowledgeGraph.from_triples(labels["entities"], labels["relations"], splits)
         graph.name, graph.duplicates = labels["name"], labels["duplicates"]
         graph.notes, graph.retired = labels["notes"], labels["retired"]
-        graph.names, graph.types = labels.get("names"), labels.get("types")  # From format 3.
+        # These three are from format 3.
+        graph.names, graph.types, graph.vectors = labels.get("names"), labels.get("types"), vectors
         return graph
 
     def write_weights(

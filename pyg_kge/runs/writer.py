@@ -7,15 +7,15 @@ from typing import Any
 
 from ..data import KnowledgeGraph
 from ..files import remove
+from ..ranking import Predictor
 from ..recipes.settings import Plan
 from . import folder as folders
 from .rebuilding import make_probe
-from .run import Run
 from .storage import SavedRun
 
 
 class RunWriter:
-    """Writes into a folder whose lock the caller holds.
+    """Writes into a locked folder.
 
     A run that is to replace another stays staged until it has finished.
     """
@@ -24,12 +24,18 @@ class RunWriter:
         self.folder, self.saved = folder, saved
 
     @classmethod
-    def stage(cls, folder: Path, graph: KnowledgeGraph) -> "RunWriter":
-        """Begins a new run. It becomes one with :meth:`start`."""
-        saved = SavedRun.create(folders.stage(folder))
-        saved.write_graph(graph)
-        saved.write_history([])
-        return cls(folder, saved)
+    @contextmanager
+    def new_run(cls, folder: Path, graph: KnowledgeGraph, overwrite: bool) -> Iterator["RunWriter"]:
+        """Takes a folder, and stages a run in it. That becomes one with :meth:`start`."""
+        folders.check_available(folder, overwrite)
+        with folders.locked(folder):
+            folders.recover(folder)
+            folders.check_available(folder, overwrite)  # Another process may have taken it.
+            writer = cls(folder, SavedRun.create(folders.stage(folder)))
+            writer.saved.write_graph(graph)
+            writer.saved.write_history([])
+            with writer._discarding_if_unusable():
+                yield writer
 
     @property
     def is_staged(self) -> bool:
@@ -50,11 +56,11 @@ class RunWriter:
             folders.publish(self.folder)
             self.saved.folder = self.folder
 
-    def write_model(self, run: Run) -> None:
-        if run.plan.parts:  # A blend has its history, and its parts' plans, only now.
-            self.saved.write_history(run.history)
+    def write_model(self, run: Predictor, plan: Plan, history: list[dict[str, Any]]) -> None:
+        if plan.parts:  # A blend has its history, and its parts' plans, only now.
+            self.saved.write_history(history)
             if folders.is_run(self.saved.folder):
-                self.saved.write_plan(run.plan)
+                self.saved.write_plan(plan)
         self.saved.write_weights(run.model.state_dict(), make_probe(run))
 
     def finish(self, plan: Plan, metrics: dict[str, Any]) -> None:
@@ -72,7 +78,7 @@ class RunWriter:
             folders.remove_run_files(self.folder)
 
     @contextmanager
-    def discarding_if_unusable(self) -> Iterator[None]:
+    def _discarding_if_unusable(self) -> Iterator[None]:
         """Settings that fail at once would fail again on resuming, and only block the folder."""
         try:
             yield

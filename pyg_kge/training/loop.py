@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
@@ -19,8 +19,10 @@ from ..kernels.devices import device_of, own_randomness, seed_generators
 from ..nn import Scorer
 from ..nn.adapters import as_trainable, declarations
 from ..recipes.settings import Plan
+from .callbacks import Callback, Epoch
 from .capture import CapturedStep
 from .distributed import World
+from .frozen_rows import FrozenRows
 from .optimizers import Optimizer
 from .progress import Checkpoint, Diverged, Progress
 from .stages import Stage, plan_stages
@@ -46,13 +48,14 @@ class Trainer:
     """Trains a model in place. A step's randomness comes from its number, so any can resume."""
 
     def __init__(self, model: KGEModel, graph: KnowledgeGraph, plan: Plan, world: World) -> None:
-        self.model, self.graph, self.world = model, graph, world
+        self.name, self.model, self.graph, self.world = plan.model, model, graph, world
         self.settings, self.device = plan.settings, device_of(model)
         self.trainable = as_trainable(model)
         self.step = CapturedStep(self.trainable, self.settings.precision == "bfloat16")
         self.stages = plan_stages(declarations(model), plan)
         self.progress = Progress()
         self.optimizer = self._new_optimizer()
+        self.frozen_rows = FrozenRows(model, graph, self.settings.freeze_entity_vectors)
         self.best: dict[str, Tensor] = {}
         self.failure: str | None = None
 
@@ -61,8 +64,11 @@ class Trainer:
         self.loader = model.loader(
             *triples, batch_size=self.settings.batch_size, shuffle=True, generator=self.shuffler
         )
+        wanted_steps = math.ceil(self.settings.epoch_size / self.settings.batch_size)
+        self.steps = min(wanted_steps or len(self.loader), len(self.loader))  # In an epoch.
         self.validation = Validation(graph, world.size > 1) if graph.valid.num_edges else None
         self.recorder: Recorder | None = None
+        self.callbacks: Sequence[Callback] = ()
         self.clock, self.next_checkpoint = time.perf_counter(), 0.0
 
     @property
@@ -127,7 +133,7 @@ class Trainer:
         planned_epochs = sum(stage.epochs for stage in self.stages)
         for _ in self._advance():
             now = self._count_time()
-            epochs_done = self.progress.total_epochs + self.progress.step / len(self.loader)
+            epochs_done = self.progress.total_epochs + self.progress.step / self.steps
             show(epochs_done / planned_epochs, self.progress)
             out_of_time = self.world.any(now > deadline)
             if out_of_time or now > self.next_checkpoint:
@@ -151,7 +157,7 @@ class Trainer:
     def _advance(self) -> Iterator[None]:
         """Trains through the stages, and yields wherever a checkpoint may be taken."""
         yield from self._train_stage()
-        while self.progress.stage + 1 < len(self.stages):
+        while self.progress.stage + 1 < len(self.stages) and not self.progress.stopped:
             self.progress.epochs.append(0)
             self.model.load_state_dict(self.best)
             self.optimizer = self._new_optimizer()
@@ -160,7 +166,7 @@ class Trainer:
     def _train_stage(self) -> Iterator[None]:
         stage, progress = self.stage, self.progress
         self._freeze_all_but(stage.parameters)
-        while progress.epochs[-1] < stage.epochs:
+        while progress.epochs[-1] < stage.epochs and not progress.stopped:
             if stage.patience and progress.epochs_since_best >= stage.patience:
                 break
             yield from self._train_epoch()
@@ -170,18 +176,21 @@ class Trainer:
             yield
 
     def _train_epoch(self) -> Iterator[None]:
-        progress, steps = self.progress, len(self.loader)
+        progress, steps = self.progress, self.steps
         self.trainable.train()
-        self.shuffler.manual_seed(self._seed(progress.total_epochs, stream=0))
+        passes, epochs_in_pass = divmod(progress.total_epochs, len(self.loader) // steps)
+        self.shuffler.manual_seed(self._seed(passes, stream=0))
+        first = epochs_in_pass * steps
         # Reading a loss waits for the device, so they are read in ever larger groups.
         unread_losses: list[Tensor] = []
         group_size, last_read = 1, time.perf_counter()
-        for batch in islice(self.loader, progress.step, None):
+        for batch in islice(self.loader, first + progress.step, first + steps):
             step_of_run = progress.total_epochs * steps + progress.step
             step_of_stage = progress.epochs[-1] * steps + progress.step
             seed_generators(self.device, self._seed(step_of_run, stream=self.world.rank + 1))
             unread_losses.append(self.backward(batch))
-            self.optimizer.step(self.stage.lr_at(step_of_stage, steps))
+            with self.frozen_rows.kept():
+                self.optimizer.step(self.stage.lr_at(step_of_stage, steps))
             progress.step += 1
 
             if len(unread_losses) == group_size or progress.step == steps:
@@ -204,7 +213,8 @@ class Trainer:
         self.world.sum_gradients(self.optimizer.parameters, weight)
         return loss if weight == 1 else loss * weight
 
-    def _close_epoch(self, validate: bool) -> None:
+    def _validate(self, validate: bool) -> dict[str, Any] | None:
+        """Keeps the weights if they are the best so far, and returns any validation metrics."""
         progress, valid = self.progress, None
         if validate and self.validation:
             valid = self.validation.measure(self.model)
@@ -216,6 +226,22 @@ class Trainer:
                 raise Diverged("the weights are no longer finite")
             self._keep_weights()
         self._count_time()
+        return valid
+
+    def _call_back(self, valid: dict[str, Any] | None) -> bool:
+        """Returns whether to stop. Under torchrun, the first process asks for all."""
+        progress = self.progress
+        loss = progress.loss / progress.step
+        epoch = Epoch(self.name, self.model, progress.total_epochs, loss, progress.seconds, valid)
+        for callback in self.callbacks if self.world.is_first else ():
+            callback(epoch)
+        return self.world.any(epoch.stopped)
+
+    def _close_epoch(self, validate: bool) -> None:
+        progress, valid = self.progress, self._validate(validate)
+        progress.stopped = self._call_back(valid)
+        if progress.stopped and not validate:  # The last weights may be the best.
+            valid = self._validate(True)
         line = {
             "epoch": progress.total_epochs,
             "loss": progress.loss / progress.step,

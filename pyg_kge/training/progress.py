@@ -25,6 +25,7 @@ class Progress:
     seconds: float = 0.0
     best_mrr: float | None = None
     kept_epochs: list[int] = field(default_factory=list)  # Behind the best weights, by stage.
+    stopped: bool = False  # By a callback.
     history: list[dict[str, Any]] = field(default_factory=list)
 
     @property

@@ -15,9 +15,9 @@ from ..ranking.blend_weights import fit_blend_weights
 from ..recipes.registry import BLEND, CUSTOM
 from ..recipes.settings import Plan, Settings
 from ..runs import Run, load
+from ..runs.growing import inherit_entity_table
 from ..runs.writer import RunWriter
 from ..training.distributed import World
-from .growing import inherit_entity_table
 from .job import Job
 
 
@@ -37,6 +37,7 @@ def blend_runs(
 
     parts = [run.plan for run in runs]
     plan = Plan(BLEND, given, Settings(seed=first.settings.seed), first.preset, parts=parts)
+    plan.grown = first.grown
     history = [line | {"part": run.plan.model} for run in runs for line in run.history]
     run = Run(model.eval(), graph, plan, job.folder, history, None)
     return job.finish(run, writer, summarize_parts(runs))
@@ -91,7 +92,7 @@ def blend(
             )
         if run.metrics is None or not run.graph.valid.num_edges:
             raise ValueError("A blend needs finished runs with validation triples.")
-        if job.would_replace(run):
+        if run.is_saved_at(job.folder):
             raise ValueError("A blend needs its own `out`, which is none of its parts'.")
         if folder and run.plan.model.startswith(CUSTOM):
             raise ValueError("To save a blend, register the class of each of its parts.")

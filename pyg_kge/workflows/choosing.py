@@ -53,7 +53,7 @@ def choose(
 
     trials = [_trial(job, recipe, graph, option) for option in options]
     best = max(trials, key=lambda trial: trial.mrr)
-    if job.minutes:  # Only the run itself can pause and resume, so it is trained again.
+    if job.minutes or job.callbacks:  # Those belong to the run itself, so it is trained again.
         return Choice(best.values)
     if best.trained:
         best.trained.progress.seconds = sum(x.trained.progress.seconds for x in trials if x.trained)

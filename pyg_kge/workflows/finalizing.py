@@ -10,11 +10,10 @@ from torch_geometric.nn.kge import KGEModel
 from ..data import KnowledgeGraph
 from ..data.provenance import adjacencies
 from ..data.triples import distinct
-from ..nn import Blend
+from ..nn.entity_vectors import start_from_vectors
 from ..recipes.settings import Plan
-from ..runs import Run, load
+from ..runs import Run, growing, load
 from ..runs.rebuilding import saved_recipe
-from . import growing
 from .blending import summarize_parts
 from .job import Job
 
@@ -48,7 +47,7 @@ def finalize(
     if old.metrics["status"] == "diverged":
         raise ValueError("This run diverged, so its settings are not worth a final fit.")
     job = Job.open(out, device, overwrite=overwrite, progress=progress)
-    if job.would_replace(old):
+    if old.is_saved_at(job.folder):
         raise ValueError("A final run needs its own `out`: its metrics rest on the held-out run.")
     job.check_folder()
     everything = distinct(old.graph.triples(), old.graph.num_nodes, old.graph.num_relations)
@@ -68,6 +67,8 @@ def _refit(
     if isinstance(model, KGEModel):
         for adjacency, earlier in zip(adjacencies(model), adjacencies(old)):
             adjacency.set_hiding(earlier.hiding)
+        if graph.vectors is not None:
+            start_from_vectors(model, graph.vectors)
     else:
         model = job.build(saved_recipe(plan, model), plan, graph)
     if plan.grown:  # Its epochs assumed a head start.
@@ -81,7 +82,5 @@ def _refit_blend(job: Job, old: KGEModel, plan: Plan, graph: KnowledgeGraph) -> 
         unsaved, runs = replace(job, folder=None), []
         for part, own_plan, metrics in zip(old.parts, plan.parts, plan.held_out_metrics["parts"]):
             runs.append(_refit(unsaved, part, replace(own_plan, held_out_metrics=metrics), graph))
-        model = Blend(graph.num_nodes, graph.num_relations, [run.model for run in runs])
-        model.weight.detach().copy_(old.weight)
-        final = Run(model.to(job.device).eval(), graph, plan, job.folder, [], None)
+        final = Run(old.with_parts([run.model for run in runs]), graph, plan, job.folder, [], None)
         return job.finish(final, writer, summarize_parts(runs))

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,23 +11,25 @@ import torch
 from torch_geometric.nn.kge import KGEModel
 
 from ..data import KnowledgeGraph
+from ..data.io.entity_vectors import Vectors, read_entity_vectors
 from ..kernels.devices import device_of
+from ..nn.entity_vectors import has_entity_tables
 from ..recipes.checking import as_json, check_names
-from ..recipes.registry import BLEND, ModelSpec, recipe_for
+from ..recipes.registry import BLEND, ModelSpec, recipe_for, usual_name
 from ..recipes.settings import Plan, Settings
-from ..runs import Run, load
+from ..runs import Run, growing, load
 from ..runs import folder as folders
 from ..runs.rebuilding import saved_recipe
 from ..runs.storage import SavedRun
 from ..runs.writer import RunWriter
+from ..training.callbacks import Callback
 from .blending import blend_runs
-from .job import Job
+from .job import Job, minutes_left
 from .planning import prepare
 from .resuming import check_same_graph, check_same_request, resume_training
 
 DEFAULT_MODEL = "cope"
-BLEND_PARTS = ("cope", "complex", "paths")
-_ONE_STEP = 1e-9  # Minutes.
+BLEND_PARTS = ("cope", "complex", "paths", "pathnet")
 
 
 def fit(
@@ -42,6 +45,8 @@ def fit(
     minutes: float | None = None,
     test: bool = True,
     progress: bool | None = None,
+    callbacks: Sequence[Callback] = (),
+    entity_vectors: Vectors | None = None,
     **settings: Any,
 ) -> Run:
     """Trains a model, keeps the weights that did best on validation, and evaluates them.
@@ -61,6 +66,11 @@ def fit(
         minutes: Pauses after this much training, for ``resume`` to continue.
         test: With ``False`` the test split is not looked at, as tuning requires.
         progress: Whether to show progress; by default, in a terminal.
+        callbacks: Each is called with an :class:`Epoch` after every epoch, and may stop training.
+        entity_vectors: What entities start from, matched by id or name: a DataFrame with the labels
+            as its index or first column, a dict, or a file such as ``export`` writes. Vectors of
+            another dimension than the model's are projected. The setting
+            ``freeze_entity_vectors`` keeps them fixed.
         settings: Training settings such as ``epochs`` and ``lr``, and for a name or a class, the
             constructor's arguments. They override the preset.
 
@@ -78,8 +88,29 @@ def fit(
         raise ValueError("`minutes` must be above 0.")
     if device is None and isinstance(model, KGEModel):
         device = device_of(model)
-    job = Job.open(out, device, overwrite=overwrite, minutes=minutes, progress=progress, test=test)
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise TypeError("`callbacks` takes a list of functions.")
+    model = usual_name(model)
+    if entity_vectors is not None:
+        graph = _with_vectors(graph, entity_vectors, model, start_from)
+    elif isinstance(graph, KnowledgeGraph) and graph.vectors is not None:  # Another run's.
+        graph = replace(graph, vectors=None)
+    choices = {"overwrite": overwrite, "minutes": minutes, "progress": progress, "test": test}
+    job = Job.open(out, device, callbacks=callbacks, **choices)
     return _fit(job, model, graph, preset, settings, resume, start_from)
+
+
+def _with_vectors(
+    graph: KnowledgeGraph | None, vectors: Vectors, model: ModelSpec | None, start_from: object
+) -> KnowledgeGraph:
+    if graph is None or start_from is not None:
+        raise ValueError("`entity_vectors` needs the data, and cannot go with `start_from`.")
+    if model not in (None, BLEND) and not has_entity_tables(recipe_for(model).model_class):
+        raise ValueError(f"{recipe_for(model).name} has no embeddings for `entity_vectors`.")
+    rows = read_entity_vectors(vectors, graph.entity_labels)
+    given, (size, dimension) = int((~rows[:, 0].isnan()).sum()), rows.shape
+    note = f"Vectors of dimension {dimension} for {given:,} of {size:,} entities."
+    return replace(graph, vectors=rows, notes=[*graph.notes, note])
 
 
 def _fit(
@@ -92,29 +123,27 @@ def _fit(
     start_from: str | os.PathLike | Run | None = None,
 ) -> Run:
     if job.folder and resume and job.world.any(folders.latest_run(job.folder) is not None):
-        return _resume(job, job.folder, model, graph, preset, settings, start_from is not None)
+        return _resume(job, job.folder, model, graph, preset, settings, start_from)
     if graph is None and resume:
         raise ValueError(f"{job.folder} holds no run yet. Give the data too, to start it.")
     if not isinstance(graph, KnowledgeGraph):
         raise ValueError("fit needs a KnowledgeGraph: see KnowledgeGraph.read and .from_pyg.")
     job.check_folder()
-    if start_from is not None:
-        old = _run_to_grow(job, start_from, model)
-        model = saved_recipe(old.plan).name if model is None else model
-        return job.train(*prepare(job, model, graph, preset, settings, old))
+    old = None if start_from is None else _run_to_grow(job, start_from, model)
+    if model is None and old is not None:
+        model = BLEND if old.plan.model == BLEND else saved_recipe(old.plan).name
     if model == BLEND:
-        return _start_blend(job, graph, preset or "default", settings)
-    return job.train(
-        *prepare(job, DEFAULT_MODEL if model is None else model, graph, preset, settings)
-    )
+        return _start_blend(job, graph, preset, settings, old)
+    model = DEFAULT_MODEL if model is None else model
+    return job.train(*prepare(job, model, graph, preset, settings, old))
 
 
 def _run_to_grow(job: Job, start_from: str | os.PathLike | Run, model: ModelSpec | None) -> Run:
     model_class = model if isinstance(model, type) else None
     old = start_from if isinstance(start_from, Run) else load(start_from, model_class)
-    if old.plan.model == BLEND or model == BLEND:
-        raise ValueError("A blend cannot grow. Grow its parts' runs, and blend those.")
-    if job.would_replace(old):
+    if model == BLEND != old.plan.model:
+        raise ValueError(f"The run to start from holds {old.plan.model}, not a blend.")
+    if old.is_saved_at(job.folder):
         raise ValueError("A grown run needs its own `out`, so that the earlier one is kept.")
     return old
 
@@ -126,13 +155,13 @@ def _resume(
     graph: KnowledgeGraph | None,
     preset: str | None,
     settings: dict[str, Any],
-    growing: bool,
+    start_from: str | os.PathLike | Run | None,
 ) -> Run:
     with job.holding_folder():
         saved, plan = SavedRun.open(folders.latest_run(folder) or folder)
         saved_graph = saved.read_graph()
         check_same_request(plan, model, preset, settings)
-        if growing and not plan.grown:
+        if start_from is not None and not plan.grown:
             raise ValueError(f"Cannot resume with `start_from`: {folder} did not grow from a run.")
         if graph is not None:
             check_same_graph(graph, saved_graph, plan)
@@ -144,35 +173,83 @@ def _resume(
             return load(folder, None if isinstance(model, str) else model, job.device)
         if plan.model != BLEND:
             return resume_training(job, saved, plan, saved_graph, model, writer)
-        return _train_blend(job, saved.folder, saved_graph, plan, writer)
+        old = None if start_from is None else _run_to_grow(job, start_from, BLEND)
+        return _train_blend(job, saved.folder, saved_graph, plan, writer, old)
 
 
-def _start_blend(job: Job, graph: KnowledgeGraph, preset: str, settings: dict[str, Any]) -> Run:
+def _check_blend_request(
+    graph: KnowledgeGraph, device: torch.device, preset: str, settings: dict[str, Any]
+) -> None:
     check_names(settings, ["seed", "epochs"])
     if not graph.valid.num_edges:
         raise ValueError("A blend is fitted on validation triples, and this graph has none.")
-    for recipe in map(recipe_for, BLEND_PARTS):  # Before anything is written or trained.
-        recipe.plan(recipe.values(graph, preset, job.device, settings), preset, graph)
-    plan = Plan(BLEND, as_json(settings), Settings(seed=int(settings.get("seed", 0))), preset)
+    for name in BLEND_PARTS:
+        check_request(name, graph, device, preset, **settings)
+
+
+def check_request(
+    model: str | type[KGEModel],
+    graph: KnowledgeGraph,
+    device: torch.device,
+    preset: str | None = None,
+    callbacks: object = None,
+    entity_vectors: object = None,
+    **settings: Any,
+) -> None:
+    """Refuses a wrong name or setting among ``fit``'s arguments, before anything is written or trained."""
+    preset = preset or "default"
+    if usual_name(model) == BLEND:
+        _check_blend_request(graph, device, preset, settings)
+    else:
+        recipe = recipe_for(model)
+        recipe.plan(recipe.values(graph, preset, device, settings), preset, graph)
+
+
+def _start_blend(
+    job: Job, graph: KnowledgeGraph, preset: str | None, settings: dict[str, Any], old: Run | None
+) -> Run:
+    if old is not None:
+        graph = growing.grown_graph(graph, old.graph)
+    named = preset or (old.plan.preset if old else "default")
+    _check_blend_request(graph, job.device, named, settings)
+    seed = int(settings.get("seed", old.plan.settings.seed if old else 0))
+    plan = Plan(BLEND, as_json(settings), Settings(seed=seed), named, grown=old is not None)
     with job.new_run(graph) as writer:
         if writer:
             writer.start(plan)
         job.world.wait_for_all()
-        return _train_blend(job, job.folder and folders.latest_run(job.folder), graph, plan, writer)
+        folder = job.folder and folders.latest_run(job.folder)
+        return _train_blend(job, folder, graph, plan, writer, old)
+
+
+def _parts_to_train(plan: Plan, old: Run | None) -> list[tuple[str, str, str | None, Run | None]]:
+    """Lists each part's folder, model and preset, and the run that it grows from."""
+    if old is None:
+        if plan.grown:
+            raise ValueError("To resume a growing blend, give `start_from` again.")
+        return [(name, name, plan.preset, None) for name in BLEND_PARTS]
+    preset = None if plan.preset == old.plan.preset else plan.preset  # None keeps its settings.
+    return [
+        (f"{number}-{own.model}", own.model, preset, Run(model, old.graph, own, None, [], None))
+        for number, (model, own) in enumerate(zip(old.model.parts, old.plan.parts))
+    ]
 
 
 def _train_blend(
-    job: Job, folder: Path | None, graph: KnowledgeGraph, plan: Plan, writer: RunWriter | None
+    job: Job,
+    folder: Path | None,
+    graph: KnowledgeGraph,
+    plan: Plan,
+    writer: RunWriter | None,
+    old: Run | None,
 ) -> Run:
     """Trains the parts as runs of their own inside the folder, so that each can resume."""
     runs, began = [], time.monotonic()
-    for name in BLEND_PARTS:
-        minutes = None
-        if job.minutes:  # One budget covers all the parts.
-            minutes = max(job.minutes - (time.monotonic() - began) / 60, _ONE_STEP)
-        part_folder = folder / folders.PARTS / name if folder else None
+    for place, name, preset, earlier in _parts_to_train(plan, old):
+        part_folder = folder / folders.PARTS / place if folder else None
+        minutes = minutes_left(job.minutes, began)
         part_job = replace(job, folder=part_folder, overwrite=False, minutes=minutes, test=False)
-        runs.append(_fit(part_job, name, graph, plan.preset, plan.arguments, resume=True))
+        runs.append(_fit(part_job, name, graph, preset, plan.arguments, True, earlier))
         if runs[-1].metrics is None:
             return runs[-1]
     return blend_runs(job, runs, writer, plan.arguments)

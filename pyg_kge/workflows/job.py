@@ -1,7 +1,8 @@
 """One call's work on a run: holding its folder, training, evaluating and saving."""
 
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,16 +15,25 @@ from ..data import KnowledgeGraph
 from ..data.provenance import record_provenance
 from ..files import as_path
 from ..kernels.devices import choose_device
+from ..nn.entity_vectors import start_from_vectors
 from ..ranking import evaluate
 from ..recipes import Recipe, memory
 from ..recipes.settings import Plan
 from ..runs import Run
 from ..runs import folder as folders
 from ..runs.writer import RunWriter
+from ..training.callbacks import Callback
 from ..training.display import progress_bar
 from ..training.distributed import World
 from ..training.loop import Trainer
 from ..training.progress import Checkpoint
+
+_ONE_STEP = 1e-9  # Minutes.
+
+
+def minutes_left(minutes: float | None, began: float) -> float | None:
+    """What remains of one budget for several runs, which began at that ``time.monotonic()``."""
+    return minutes and max(minutes - (time.monotonic() - began) / 60, _ONE_STEP)
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,7 @@ class Job:
     minutes: float | None = None
     progress: bool | None = None
     test: bool = True
+    callbacks: Sequence[Callback] = ()
 
     @classmethod
     def open(
@@ -48,9 +59,6 @@ class Job:
     @property
     def writes_to(self) -> Path | None:
         return self.folder if self.world.is_first else None
-
-    def would_replace(self, run: Run) -> bool:
-        return bool(self.folder and run.path and run.path.resolve() == self.folder.resolve())
 
     def check_folder(self) -> None:
         if self.writes_to:
@@ -67,22 +75,18 @@ class Job:
     @contextmanager
     def new_run(self, graph: KnowledgeGraph) -> Iterator[RunWriter | None]:
         """Takes the folder for a new run, and gives its writer if this process writes."""
-        self.check_folder()
-        with self.holding_folder():
-            if self.writes_to is None:
-                yield None
-                return
-            self.check_folder()  # Another process may have taken it meanwhile.
-            writer = RunWriter.stage(self.writes_to, graph)
-            with writer.discarding_if_unusable():
-                yield writer
+        folder = self.writes_to
+        saving = RunWriter.new_run(folder, graph, self.overwrite) if folder else nullcontext()
+        with saving as writer, self.world.watching():
+            yield writer
 
     def build(self, recipe: Recipe, plan: Plan, graph: KnowledgeGraph) -> KGEModel:
         """Builds a plan's model from its seed, if it fits in memory."""
         memory.check_fits(recipe, plan, graph, self.device)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(plan.settings.seed)
-            return recipe.build(graph, plan.arguments)
+        model = recipe.build(graph, plan.arguments, seed=plan.settings.seed)
+        if graph.vectors is not None:
+            start_from_vectors(model, graph.vectors)
+        return model
 
     def trainer(self, model: KGEModel, graph: KnowledgeGraph, plan: Plan) -> Trainer:
         return Trainer(model.to(self.device), graph, plan, self.world)
@@ -107,6 +111,7 @@ class Job:
         """Trains on from where the trainer stands, to the end or until the time is up."""
         # Now, in case training is interrupted.
         record_provenance(trainer.model, trainer.graph, plan.settings.objective.logit_scale)
+        trainer.callbacks = self.callbacks
         with progress_bar(plan.model, self.progress if self.world.is_first else False) as show:
             status = trainer.train(self.minutes, show)
         progress = trainer.progress
@@ -115,6 +120,8 @@ class Job:
             return run
         self.world.check_same(run.model)
         about = {"status": status, "kept_epochs": progress.kept_epochs, "seconds": progress.seconds}
+        if progress.stopped:
+            about["stopped_at"] = progress.total_epochs
         if trainer.failure:
             about["failure"] = trainer.failure
         return self.finish(run, writer, about)
@@ -127,7 +134,7 @@ class Job:
                 f"Training diverged: {about['failure']}. The earlier run stays. Lower lr."
             )
         if writer:  # First, so that nothing in evaluation can cost the weights.
-            writer.write_model(run)
+            writer.write_model(run, run.plan, run.history)
         metrics: dict[str, Any] = {"valid": None, "test": None, "measured_on": "this run"}
         if run.plan.held_out_metrics is not None:
             metrics = run.plan.held_out_metrics | {"measured_on": "the held-out run"}

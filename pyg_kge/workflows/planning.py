@@ -1,5 +1,6 @@
 """From what the user gave, to a plan and a model that is ready to train."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -9,16 +10,29 @@ from ..data import KnowledgeGraph
 from ..data.adjacency import HIDING_ARGUMENTS
 from ..data.provenance import adjacencies, check_compatible, provenance_of
 from ..data.triples import sorted_unique
+from ..nn import Objective
 from ..nn.adapters import declarations
+from ..nn.entity_vectors import start_from_vectors
 from ..recipes import memory
 from ..recipes.checking import check_names
-from ..recipes.registry import ModelSpec, recipe_for
-from ..recipes.settings import SETTING_TYPES, Plan
-from ..runs import Run
+from ..recipes.registry import CUSTOM, ModelSpec, recipe_for
+from ..recipes.settings import SETTING_TYPES, Plan, objective_settings
+from ..runs import Run, growing
 from ..training.progress import Checkpoint
-from . import growing
 from .choosing import Choice, choose
 from .job import Job
+
+
+def _own_objective(spec: ModelSpec) -> dict[str, Any]:
+    """Returns the settings of an objective that the user set, on a model or on its class."""
+    if isinstance(spec, str):
+        return {}
+    owners: list[Any] = [] if isinstance(spec, type) else [spec]
+    if recipe_for(spec).name.startswith(CUSTOM):  # A registered class has a recipe of its own.
+        ancestors = (spec if isinstance(spec, type) else type(spec)).__mro__
+        owners += [cls for cls in ancestors if not cls.__module__.startswith("pyg_kge.")]
+    objectives = [vars(owner).get("objective") for owner in owners]
+    return next((objective_settings(one) for one in objectives if isinstance(one, Objective)), {})
 
 
 def _starting_values(
@@ -75,15 +89,19 @@ def prepare(
     """Returns the model, its graph, the plan, and any trial of it. Nothing is written yet."""
     recipe = recipe_for(spec)
     check_names(given, SETTING_TYPES if isinstance(spec, KGEModel) else recipe.names())
+    given = _own_objective(spec) | given
     if old is not None:
-        growing.check_is_whole_graph(graph, old.graph)
-        graph = growing.inherit_entity_table(growing.resplit(graph, old.graph), old.graph)
+        graph = growing.grown_graph(graph, old.graph)
     (values, trained), preset = _starting_values(job, spec, graph, preset, given, old)
 
     if isinstance(spec, KGEModel):
         model, graph = spec, _prepare_instance(spec, graph)
         plan = recipe.plan_for_instance(values, declarations(model).arguments(), preset, graph)
         memory.check_fits(recipe, plan, graph, job.device)
+        if graph.vectors is not None:
+            start_from_vectors(model, graph.vectors)
+        for text in plan.about_lacking():
+            warnings.warn(text, stacklevel=4)
     else:
         plan = recipe.plan(values, preset, graph)
         model = job.build(recipe, plan, graph)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+from torch import Tensor
 from torch_geometric.nn.kge import KGEModel
 
 from ..data import KnowledgeGraph
@@ -9,11 +11,10 @@ from ..data.provenance import adjacencies
 from ..recipes.checking import as_json
 from ..recipes.registry import BLEND, ModelSpec, recipe_for
 from ..recipes.settings import Plan
-from ..runs import Run
+from ..runs import Run, growing
 from ..runs.rebuilding import differing_arguments, rebuild, saved_arguments
 from ..runs.storage import SavedRun
 from ..runs.writer import RunWriter
-from . import growing
 from .job import Job
 
 
@@ -59,6 +60,12 @@ def check_same_graph(graph: KnowledgeGraph, saved: KnowledgeGraph, plan: Plan) -
         )
     if graph.names not in (None, saved.names) or graph.types not in (None, saved.types):
         raise ValueError("Cannot resume with another `entity_table` than the run's.")
+    if graph.vectors is not None and not _are_same(graph.vectors, saved.vectors):
+        raise ValueError("Cannot resume with other `entity_vectors` than the run's.")
+
+
+def _are_same(vectors: Tensor, saved: Tensor | None) -> bool:
+    return saved is not None and torch.equal(vectors.nan_to_num(), saved.nan_to_num())
 
 
 def resume_training(

@@ -17,7 +17,7 @@ from ..kernels.devices import choose_device
 from ..recipes import Recipe, memory
 from ..recipes.base import SearchSpace
 from ..recipes.checking import as_json
-from ..recipes.registry import BLEND, RECIPES, recipe_for
+from ..recipes.registry import BLEND, RECIPES, recipe_for, usual_name
 from ..runs import folder as folders
 from ..training.distributed import World
 from .choosing import choose
@@ -80,6 +80,7 @@ def tune(
         raise ImportError("Tuning needs Optuna: pip install optuna")
     from .search import Search
 
+    model = usual_name(model)
     if model == BLEND:
         raise ValueError(
             "A blend has no settings of its own. Tune its parts, and blend their runs."

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Embedding, Module
 from torch_geometric.nn.kge import KGEModel
@@ -45,7 +46,7 @@ def _is_among(triples: Triples, graph: KnowledgeGraph, *splits: str) -> Tensor:
     return _has_all_labels(triples) & contains(graph.key_set(*splits), graph.keys(triples))
 
 
-def check_is_whole_graph(graph: KnowledgeGraph, old: KnowledgeGraph) -> None:
+def _check_is_whole_graph(graph: KnowledgeGraph, old: KnowledgeGraph) -> None:
     kept = _is_among(_translate(old.triples(), old, graph), graph)
     if int(kept.sum()) < MIN_KEPT_FRACTION * len(kept):
         raise ValueError(
@@ -55,14 +56,31 @@ def check_is_whole_graph(graph: KnowledgeGraph, old: KnowledgeGraph) -> None:
 
 
 def inherit_entity_table(graph: KnowledgeGraph, old: KnowledgeGraph) -> KnowledgeGraph:
-    """A graph without names or types of its own takes the earlier one's, by label."""
+    """A graph without names, types or vectors of its own takes the earlier one's, by label."""
     rows = _new_indices(graph.entities, old.entity_ids).tolist()
     if old.names and not graph.names:
         names = [old.names[row] if row >= 0 else label for row, label in zip(rows, graph.entities)]
         graph = replace(graph, names=names)
     if old.types and not graph.types:
         graph = replace(graph, types=[old.types[row] if row >= 0 else "" for row in rows])
+    if old.vectors is not None and graph.vectors is None:
+        graph = replace(graph, vectors=F.pad(old.vectors, (0, 0, 0, 1), value=torch.nan)[rows])
     return graph
+
+
+def move_into_training(graph: KnowledgeGraph, known: Triples) -> tuple[dict[str, Triples], int]:
+    """Returns the splits with no ``known`` fact held out, and how many triples that moved."""
+    sizes = graph.num_nodes, graph.num_relations
+    groups = twin_groups(distinct(graph.triples(), *sizes), *sizes)
+    known_facts = sorted_unique(fact_keys(known, groups, graph.num_nodes))
+    splits, moved = {"train": graph.triples("train")}, 0
+    for name in ("valid", "test"):
+        triples = graph.triples(name)
+        is_known = contains(known_facts, fact_keys(triples, groups, graph.num_nodes))
+        splits["train"] = concatenate(splits["train"], select(triples, is_known))
+        splits[name] = select(triples, ~is_known)
+        moved += int(is_known.sum())
+    return splits, moved
 
 
 def resplit(graph: KnowledgeGraph, old: KnowledgeGraph) -> KnowledgeGraph:
@@ -79,22 +97,18 @@ def resplit(graph: KnowledgeGraph, old: KnowledgeGraph) -> KnowledgeGraph:
     # What the new training split has too is no news: a benchmark's own twins stay as they are.
     trained = concatenate(trained_now, trained_before)
     foreign = select(trained, _has_all_labels(trained) & ~_is_among(trained, graph, "train"))
-    sizes = graph.num_nodes, graph.num_relations
-    groups = twin_groups(distinct(graph.triples(), *sizes), *sizes)
-    known_facts = sorted_unique(fact_keys(foreign, groups, graph.num_nodes))
-
-    splits, moved = {"train": graph.triples("train")}, 0
-    for name in ("valid", "test"):
-        triples = graph.triples(name)
-        known = contains(known_facts, fact_keys(triples, groups, graph.num_nodes))
-        splits["train"] = concatenate(splits["train"], select(triples, known))
-        splits[name] = select(triples, ~known)
-        moved += int(known.sum())
+    splits, moved = move_into_training(graph, foreign)
     if not moved:
         return replace(graph, retired=retired)
     note = f"Moved {moved:,} held-out triple(s) into training: the earlier run trained on them."
     grown = graph.with_splits(splits)
     return replace(grown, duplicates=graph.duplicates, notes=[*graph.notes, note], retired=retired)
+
+
+def grown_graph(graph: KnowledgeGraph, old: KnowledgeGraph) -> KnowledgeGraph:
+    """Returns the graph on which a run that trained on ``old`` goes on."""
+    _check_is_whole_graph(graph, old)
+    return inherit_entity_table(resplit(graph, old), old)
 
 
 class _RowMatcher:
@@ -136,13 +150,19 @@ class _RowMatcher:
         )
 
 
-@torch.no_grad()
 def transfer(
     old_model: KGEModel, old: KnowledgeGraph, model: KGEModel, graph: KnowledgeGraph
 ) -> None:
+    """Gives a model that is about to train the earlier one's weights, if it can use them."""
+    if declarations(model).reuses_weights:
+        copy_weights(old_model, old, model, graph)
+
+
+@torch.no_grad()
+def copy_weights(
+    old_model: KGEModel, old: KnowledgeGraph, model: KGEModel, graph: KnowledgeGraph
+) -> None:
     """Copies weights, matching entities and relations by label. New ones keep their fresh rows."""
-    if not declarations(model).reuses_weights:
-        return
     matcher, sources = _RowMatcher(model, old, graph), dict(old_model.named_parameters())
     for name, parameter in model.named_parameters():
         source = sources.get(name)

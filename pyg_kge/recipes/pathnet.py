@@ -1,0 +1,53 @@
+"""The path network's recipe."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from ..data import KnowledgeGraph
+from .base import Recipe, SearchSpace
+
+# An answer is far away, at the end of one of few paths.
+SPARSE = {"num_layers": 6, "num_senders": 64, "edge_budget": 1000, "lr": 0.01}
+# Most entities are within three steps, and what counts is how many of the paths are seen.
+DENSE = {"num_layers": 3, "num_senders": 128, "edge_budget": 6000, "lr": 0.012}
+# No weight belongs to an entity, so a graph beyond this size needs no more training.
+_ENOUGH_TRIPLES = 300_000
+_FEWEST_EPOCHS, _MOST_PASSES = 5, 8
+# From here, scoring every entity would cost a query more than its edges do.
+_SAMPLED_FROM = 200_000
+
+
+def _length(graph: KnowledgeGraph, factor: float) -> dict[str, int]:
+    """The triples trained on grow as the square root of the graph's."""
+    size = graph.train.num_edges
+    total = factor * math.sqrt(min(size, _ENOUGH_TRIPLES) * _ENOUGH_TRIPLES)
+    if total >= _FEWEST_EPOCHS * size:
+        return {"epochs": min(round(total / size), _MOST_PASSES)}
+    return {"epochs": _FEWEST_EPOCHS, "epoch_size": round(total / _FEWEST_EPOCHS)}
+
+
+class PathNetRecipe(Recipe):
+    def preset(self, graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
+        if graph.train.num_edges < 4 * graph.num_nodes:
+            values = SPARSE | _length(graph, 4 if best else 2)
+            more = {"hidden_channels": 64, "num_layers": 7, "num_senders": 96, "edge_budget": 1500}
+        else:
+            values = DENSE | _length(graph, 2 if best else 0.8)
+            more = {"edge_budget": 10_000}
+        values |= {"hidden_channels": 32, "batch_size": 32, "clip": 1.0}
+        values["negatives"] = None if graph.num_nodes < _SAMPLED_FROM else 512
+        return values | more if best else values
+
+    def search_space(self, start: Mapping[str, Any]) -> SearchSpace:
+        return super().search_space(start) | {
+            "num_layers": [3, 4, 6],
+            "edge_budget": [1000, 3000, 9000],
+        }
+
+    def extra_floats(self, values: Mapping[str, Any], graph: KnowledgeGraph, queries: int) -> float:
+        edges = min(values["edge_budget"], 2 * graph.train.num_edges)
+        for_edges = 12 * edges + 12 * values["num_senders"] * values["hidden_channels"]
+        return queries * values["num_layers"] * for_edges + 60 * graph.train.num_edges
