@@ -9,6 +9,7 @@ import torch
 from filelock import FileLock
 
 from pyg_kge import blend, compare, load
+from pyg_kge.recipes.blend import blend_parts
 from pyg_kge.recipes.registry import recipe_for
 
 from . import graphs
@@ -49,6 +50,7 @@ def _blend(experiment, seed, options):
     parts = [
         train(EXPERIMENTS[name], seed, options.device, options.minutes) for name in experiment.parts
     ]
+    assert [part.plan.model for part in parts] == blend_parts(parts[0].graph)
     began = time.perf_counter()
     run = blend(parts, device=options.device)
     seconds = run.metrics["seconds"] + time.perf_counter() - began

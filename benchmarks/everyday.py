@@ -21,8 +21,8 @@ from pyg_kge import (
     inspect,
     load,
 )
+from pyg_kge.recipes.blend import blend_parts
 from pyg_kge.runs.tensor_files import write_tensors
-from pyg_kge.workflows.fitting import BLEND_PARTS
 
 from .jobs import DIMENSION, counting, through_fit
 from .timing import Job
@@ -138,7 +138,7 @@ def _jobs(setup, graph, folder):
 def blended_ranking(setup):
     for graph in setup.graphs("codex-s"):
         brief = {"epochs": 1, "epoch_size": 10_000, "test": False, "device": setup.device}
-        parts = [fit(name, graph, **brief) for name in BLEND_PARTS]
+        parts = [fit(name, graph, **brief) for name in blend_parts(graph)]
         units, whole = 2 * graph.test.num_edges, blend(parts, test=False, device=setup.device)
         contenders = {
             "blend": counting(units, partial(evaluate, whole.model, graph)),

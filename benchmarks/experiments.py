@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 from pyg_kge.recipes.registry import BUILT_IN
-from pyg_kge.workflows.fitting import BLEND_PARTS
 
 THREE = (0, 1, 2)
 EQ_13 = {"loop_bias": False, "gates": False}
@@ -30,6 +29,7 @@ RIQ = {
     "codex-m": (0.339, 0.262, 0.368, 0.484),
     "codex-l": (0.313, 0.242, 0.340, 0.448),
 }
+NBFNET = {"wn18rr": (0.551, 0.497, 0.573, 0.666), "fb15k-237": (0.415, 0.321, 0.454, 0.599)}
 HOP_SETTINGS = ([10, 25, 60], [30, 100, 250], [50, 150, 500], [80, 200, 750])
 
 
@@ -118,7 +118,6 @@ def _riq_kgc():
 def _classic_and_blends():
     for name, label in (("transe", "TransE"), ("distmult", "DistMult"), ("rotate", "RotatE")):
         yield Experiment("classic", "codex-s", label, name)
-    yield Experiment("classic", "codex-s", "ComplEx, best", "complex", "best")
     yield Experiment(
         "classic", "codex-s", "ComplEx, float32", "complex", settings={"precision": "float32"}
     )
@@ -127,39 +126,36 @@ def _classic_and_blends():
             "classic", graph, "ComplEx", "complex", seeds=(0,) if graph == "wn18rr" else THREE
         )
         seeds = THREE if graph == "codex-s" else (0,)
+        if graph != "wn18rr":
+            yield Experiment("classic", graph, "ComplEx, best", "complex", "best", seeds=seeds)
         if graph not in COPE:
             yield Experiment("cope", graph, "extended, default", "cope", seeds=seeds)
         yield Experiment("paths", graph, "paths", "paths", seeds=seeds)
-        yield Experiment("pathnet", graph, "default", "pathnet", seeds=seeds)
-        yield Experiment("pathnet", graph, "best", "pathnet", "best", seeds=(0,))
-        parts = (
-            f"cope/{graph}/extended-default",
-            f"classic/{graph}/complex",
-            f"paths/{graph}/paths",
-        )
-        yield Experiment("blend", graph, "blend", "blend", seeds=seeds, parts=parts)
-
-
-def _best_blend():
-    yield Experiment("paths", "codex-s", "paths, best", "paths", "best")
-    parts = (
-        "cope/codex-s/extended-best",
-        "classic/codex-s/complex-best",
-        "paths/codex-s/paths-best",
-    )
-    yield Experiment("blend", "codex-s", "blend, best", "blend", "best", parts=parts)
+        yield Experiment("paths", graph, "paths, best", "paths", "best", seeds=seeds)
+        for preset, suffix in (("default", ""), ("best", "-best")):
+            yield Experiment(
+                "pathnet", graph, preset, "pathnet", preset, {}, (0,), NBFNET.get(graph)
+            )
+            parts = (
+                f"cope/{graph}/extended-{preset}"
+                if graph == "wn18rr"
+                else f"classic/{graph}/complex{suffix}",
+                f"paths/{graph}/paths{suffix}",
+                f"pathnet/{graph}/{preset}",
+            )
+            yield Experiment(
+                "blend", graph, f"blend{suffix}", "blend", preset, seeds=(0,), parts=parts
+            )
 
 
 def _untuned():
     for graph in ("example", "kinships", "genes"):
         for name in (recipe.name for recipe in BUILT_IN):
             yield Experiment("untuned", graph, name, name, seeds=(0,))
-        parts = tuple(f"untuned/{graph}/{name}" for name in BLEND_PARTS)
+        parts = tuple(f"untuned/{graph}/{name}" for name in ("complex", "paths", "pathnet"))
         yield Experiment("untuned", graph, "blend", "blend", seeds=(0,), parts=parts)
 
 
 EXPERIMENTS = {
-    one.name: one
-    for group in (_cope, _riq_kgc, _classic_and_blends, _best_blend, _untuned)
-    for one in group()
+    one.name: one for group in (_cope, _riq_kgc, _classic_and_blends, _untuned) for one in group()
 }

@@ -46,6 +46,11 @@ def _retraining_graph(old, added):
     return KnowledgeGraph.read(splits, columns=(1, 2, 3), header=False)
 
 
+def _summary(run, asked):
+    metrics = run.evaluate(asked)
+    return metrics.summary() | {"tail_mrr": metrics.by_side["tail"].mrr}
+
+
 def extend_once(model, seed, device):
     earlier, added, asked = withhold(graphs.hetionet(), seed)
     run = fit(model, KnowledgeGraph.read(earlier), test=False, device=device)
@@ -54,8 +59,8 @@ def extend_once(model, seed, device):
     seconds = time.perf_counter() - began
     retrained = fit(model, _retraining_graph(run.graph, added), test=False, device=device)
     return {
-        "extended": extended.evaluate(asked).summary(),
-        "retrained": retrained.evaluate(asked).summary(),
+        "extended": _summary(extended, asked),
+        "retrained": _summary(retrained, asked),
         "seconds": seconds,
         "retraining_seconds": retrained.metrics["seconds"],
         "validation_before": run.metrics["valid"]["mrr"],
@@ -65,7 +70,7 @@ def extend_once(model, seed, device):
 
 def extending(options):
     """Withholds compounds from Hetionet, adds them back, and asks what they treat."""
-    for model in options.only or ("cope", "complex", "pathnet"):
+    for model in options.only or ("cope", "complex"):
         seeds = [extend_once(model, seed, options.device) for seed in options.seeds or THREE]
         print(model, seeds, flush=True)
         add_result(options.out or RESULTS / "extending.json", model, seeds)

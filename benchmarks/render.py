@@ -6,6 +6,10 @@ import statistics
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
+
+from pyg_kge.runs.tables import as_markdown
+
 from . import accuracy, charts
 from .experiments import EXPERIMENTS
 from .timing import RESULTS
@@ -119,13 +123,14 @@ def blend_table(records):
         if runs := runs_of(records, blend.name):
             parts = ([records[part, run["seed"]] for run in runs] for part in blend.parts)
             means = [decimal(statistics.mean(scores(part))) for part in parts]
+            means[0] += " (CoPE)" if blend.parts[0].startswith("cope") else " (ComplEx)"
             rows.append([blend.graph, blend.preset, *means, *measured(runs)])
     header = [
         "graph",
         "preset",
-        "CoPE",
-        "ComplEx",
+        "embeddings",
         "paths",
+        "pathnet",
         "blend's MRR",
         "Hits@1 / 3 / 10",
         "seeds",
@@ -139,7 +144,7 @@ def untuned_table(records):
     cells, baselines = {}, {}
     for one in experiments:
         if not (runs := runs_of(records, one.name)):
-            cells[one.label].append("not run")
+            cells.setdefault(one.label, []).append("not run")
             continue
         mrr, _, _, seconds = measured(runs)
         cells.setdefault(one.label, []).append(f"{mrr} ({seconds})")
@@ -167,6 +172,38 @@ def relation_table():
         counting = [decimal(seeds[0][f"popularity_{key}"]) for key in ("mrr", "hits@1")]
         rows.append([*name.split(), *ours, " / ".join(counting), f"{seeds[0]['queries']:,}"])
     return table(["graph", "model", "MRR", "Hits@1", "by counting: MRR / Hits@1", "pairs"], rows)
+
+
+def inductive_table():
+    rows = []
+    for name, seeds in json.loads((RESULTS / "inductive.json").read_text()).items():
+        ours = [mean_and_spread([seed[key] for seed in seeds]) for key in ("mrr", "hits@10")]
+        seconds = duration(statistics.mean(seed["seconds"] for seed in seeds))
+        rows.append([*name.split(), *ours, decimal(seeds[0]["popularity_mrr"]), seconds])
+    return table(["trained on", "model", "MRR", "Hits@10", "by popularity", "time"], rows)
+
+
+def extending_table():
+    rows = []
+    for name, seeds in json.loads((RESULTS / "extending.json").read_text()).items():
+        cells = [name]
+        for run, seconds in (("extended", "seconds"), ("retrained", "retraining_seconds")):
+            cells.append(mean_and_spread([seed[run]["mrr"] for seed in seeds]))
+            cells.append(decimal(statistics.mean(seed[run]["tail_mrr"] for seed in seeds)))
+            cells.append(duration(statistics.mean(seed[seconds] for seed in seeds)))
+        old = (
+            statistics.mean(x[f"validation_{when}"] for x in seeds) for when in ("before", "after")
+        )
+        rows.append([*cells, " / ".join(map(decimal, old))])
+    header = ["model", "extended: MRR", "diseases alone", "time"]
+    header += ["retrained: MRR", "diseases alone", "time", "old queries before / after"]
+    return table(header, rows)
+
+
+def vectors_table():
+    comparison = pd.read_json(RESULTS / "vectors.json")
+    comparison.attrs["split"] = "test"
+    return as_markdown(comparison).strip()
 
 
 def memorizing_table():
@@ -238,6 +275,9 @@ def with_tables(page):
         "blends": partial(blend_table, records),
         "untuned": partial(untuned_table, records),
         "relations": relation_table,
+        "inductive": inductive_table,
+        "extending": extending_table,
+        "vectors": vectors_table,
         "memorizing": memorizing_table,
         "leaks": leak_table,
         "scale": scale_tables,

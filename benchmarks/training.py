@@ -171,7 +171,7 @@ def riq_kgc_fit(setup):
 
 
 def pathnet(setup):
-    """Both have 4 layers of width 32. NBFNet sends along every edge, which is what pruning saves."""
+    """Both have 4 layers of width 32. NBFNet uses every edge, which is what pruning saves."""
     for graph in setup.graphs("fb15k-237"):
         sizes = {"hidden_channels": 32, "num_layers": 4, "num_senders": 128, "edge_budget": 3000}
         model = PathNet.from_graph(graph, **sizes).to(setup.device)

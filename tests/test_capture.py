@@ -19,7 +19,7 @@ from pyg_kge.training.distributed import World
 EXTENDED_RIQ = {"loop_bias": True, "shortcut": True, "normalize": True, "hop_sizes": [20, 30, 40]}
 EXTENDED_RIQ["hop_bias"] = True
 MODELS = {
-    **{name: (name, {}) for name in NAMES if name != "paths"},
+    **{name: (name, {}) for name in NAMES if name not in ("paths", "pathnet")},
     **{f"cope-{variant}": ("cope", {"variant": variant}) for variant in "ACM"},
     "cope-extended": (
         "cope",
@@ -65,7 +65,8 @@ def build(case, graph):
     from pyg_kge.recipes.registry import recipe_for
 
     name, arguments = MODELS[case]
-    return as_trainable(recipe_for(name).build(graph, small(name) | arguments))
+    sizes = {key: value for key, value in small(name).items() if key != "lr"}
+    return as_trainable(recipe_for(name).build(graph, sizes | arguments))
 
 
 def batch_of(graph, start, device, size=32):

@@ -55,7 +55,8 @@ def check_every_model(rank, folder):
         )
         shared = evaluate(run.model, graph, batch_size=7, distributed=True)
         assert torch.equal(shared.ranks, evaluate(run.model, graph, batch_size=7).ranks)
-        for size in (1, 33) if "negatives" not in settings else ():
+        draws_at_random = "negatives" in settings or name == "pathnet"
+        for size in () if draws_at_random else (1, 33):
             assert_close(
                 gradients(run, world, size), gradients(run, World(), size), rtol=1e-3, atol=1e-5
             )

@@ -99,7 +99,8 @@ def test_every_way_of_scoring_agrees(model, example, device):
 def test_an_unmodified_pyg_script_learns(model, example, device):
     triples = [index.to(device) for index in example.triples("train")]
     model.to(device).reset_parameters()
-    before = evaluate(model, example, "train").mrr
+    split = "valid" if isinstance(model, nn.PathNet) else "train"  # It can see the training facts.
+    before = evaluate(model, example, split).mrr
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     assert isinstance(model.loader(*triples), KGTripletLoader)
     for _ in range(8):
@@ -107,7 +108,7 @@ def test_an_unmodified_pyg_script_learns(model, example, device):
             optimizer.zero_grad()
             model.loss(*batch).backward()
             optimizer.step()
-    assert evaluate(model, example, "train").mrr > 1.5 * before
+    assert evaluate(model, example, split).mrr > 1.5 * before
     assert model.training
 
 

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyg_kge import PathNet, blend, evaluate, fit, nn
 from pyg_kge.data.triples import select, with_inverses
-from pyg_kge.nn import pathnet_scores
+from pyg_kge.nn import pathnet_loss
 from pyg_kge.ranking import Predictor
 
 
@@ -38,7 +38,7 @@ def test_the_kernels_give_the_torch_paths_numbers(example, as_accelerator, sizes
     def run(device):
         query = model.to(device).encode(*(index.to(device) for index in batch))
         scores = model.score(query).cpu()
-        reached = [layer.fan.entity.cpu() for layer in query.layers]
+        reached = [layer.entity.cpu() for layer in query.layers]
         return reached, scores, [x.cpu() for x in gradients(model, (scores * weights).mean())]
 
     torch.set_num_threads(threads)
@@ -52,7 +52,7 @@ def test_the_kernels_give_the_torch_paths_numbers(example, as_accelerator, sizes
 
 @pytest.mark.parametrize("negatives", [None, 20_000])
 def test_the_loss_and_its_gradient_are_the_filtered_softmaxs(example, negatives, monkeypatch):
-    monkeypatch.setattr(pathnet_scores, "RIVALS", 5000)
+    monkeypatch.setattr(pathnet_loss, "RIVALS", 5000)
     model, (source, rel, target) = perturbed(example), queries(example, 8)
     model.objective = nn.Objective(negatives=negatives)
     known = set(zip(*(x.tolist() for x in with_inverses(*example.triples("train"), 10))))
@@ -130,6 +130,9 @@ def test_it_learns_on_a_two_sided_graph_and_names_the_three_steps():
     graph = two_sided()
     run = fit("pathnet", graph, epochs=3, **TINY_PATHNET)
     assert run.metrics["valid"]["mrr"] > 0.9
+    assert evaluate(run.model, graph, "train").mrr == 1
+    known = run.score([("e0", "r0", "e5")], explain=True)["attributions"][0]
+    assert [found["paths"] for found in known] == [[[["e0", "r0", "e5"]]]]
     row = run.score([("e0", "r0", "e4")], explain=True).iloc[0]
     assert row["from_network"] == pytest.approx(row["score"], abs=1e-4) and row["attributions"]
     for found in row["attributions"]:
@@ -150,6 +153,12 @@ def test_a_blends_parts_add_up_and_the_command_calls_attributions_so(example, co
     assert "    network: " in printed and "not terms of the score" in printed
     command(*query, "--out", "rows.csv")
     assert "network: " in (tmp_path / "rows.csv").read_text()
+
+
+def test_a_repeated_query_is_encoded_once_and_an_empty_batch_is_allowed(example):
+    model, same = perturbed(example), torch.full((500,), 3)
+    assert len(model.encode(same, same).layers[0].entity) == 1
+    assert model(same[:0], same[:0], same[:0]).shape == (0,)
 
 
 def test_explaining_leaves_no_gradient(example):

@@ -157,7 +157,7 @@ def test_the_report_is_self_contained_and_keeps_labels_as_text(name, example, tm
     parser.handle_starttag = lambda tag, attributes: tags.extend([tag, *dict(attributes)])
     parser.feed(page := (tmp_path / "page.html").read_text("utf-8"))
     assert not {"script", "src", "href", "link"} & set(tags) and "&lt;script" in page
-    assert "polyline" in tags and ("circle" in tags) == (name != "paths")
+    assert "polyline" in tags and ("circle" in tags) == (name == "cope")
 
 
 def test_classification_is_calibrated_and_says_what_against(cope_run, example):

@@ -11,7 +11,8 @@ from .triples import expand_ranges, scramble
 class Profiles(torch.nn.Module):
     """Entities with equal counts are of one ``kind``, and share the entries of that kind.
 
-    Kind ``k`` has ``count[i]`` edges of the relation ``rel[i]``, for i in ``start[k]:start[k + 1]``.
+    Kind ``k`` has ``count[i]`` edges of ``rel[i]``, for i in ``start[k]:start[k + 1]``. ``kind``
+    has a spare entry at N, for padding.
     """
 
     kind: Tensor
@@ -26,6 +27,7 @@ class Profiles(torch.nn.Module):
         keys, count = (source * self.span + rel).unique(return_counts=True)
         entity, rel = keys // self.span, keys % self.span
 
+        # Sums of 63-bit hashes, which two different profiles are most unlikely to share.
         fingerprint = entity.new_zeros(size).index_add_(0, entity, scramble(rel, count))
         fingerprints, kind = fingerprint.unique(return_inverse=True)
         example = torch.zeros_like(fingerprints).scatter_(0, kind, torch.arange(size, device="cpu"))

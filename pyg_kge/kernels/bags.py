@@ -41,5 +41,5 @@ class _BagSums(torch.autograd.Function):
 
 
 def bag_sums(table: Tensor, start: Tensor, index: Tensor, weight: Tensor) -> Tensor:
-    """Bag ``b`` is the sum of ``weight[i] * table[index[i]]``, for i in ``start[b]:start[b + 1]``."""
+    """Bag ``b`` sums ``weight[i] * table[index[i]]``, for i in ``start[b]:start[b + 1]``."""
     return (_BagSums.apply if applies(table) else _in_torch)(table, start, index, weight)

@@ -137,6 +137,8 @@ def fan_out(adjacency: Adjacency, senders: Tensor, quota: Tensor, hidden: Tensor
 
     ``senders`` is padded with N. ``hidden [B, ?]`` lists each query's hidden edges.
     """
+    if not len(senders):
+        return Fan(senders.new_empty(3, 0, 1).int(), senders, senders.new_empty(0, 2))
     if not is_host(senders.device):
         return _in_torch(adjacency, senders, quota, hidden)
     batch, width = len(senders), int(quota.sum(1).max()) + senders.size(1)

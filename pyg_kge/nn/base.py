@@ -123,7 +123,13 @@ class Scorer(KGEModel, Generic[Q]):
         indices = torch.broadcast_tensors(head_index, rel_type, tail_index)
         head, rel, tail = (index.reshape(-1).long() for index in indices)
         self._check_indices(head, rel, tail, 2 * self.num_relations)
-        return self.score(self.encode(head, rel), tail[:, None]).view(indices[0].shape)
+        return self.score_triples(head, rel, tail).view(indices[0].shape)
+
+    def score_triples(self, head: Tensor, rel: Tensor, tail: Tensor) -> Tensor:
+        """Scores ``[B]`` triples. Without gradients, in batches, since a query may be large."""
+        size = max(1, len(head)) if torch.is_grad_enabled() else 4 * work_sizes(head.device).queries
+        batches = zip(head.split(size), rel.split(size), tail.split(size))
+        return torch.cat([self.score(self.encode(h, r), t[:, None])[:, 0] for h, r, t in batches])
 
     def has_own_forward(self) -> bool:
         """If so, the model is ranked by that ``forward``, and so must be trained by it."""

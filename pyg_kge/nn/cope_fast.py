@@ -148,7 +148,7 @@ class FastCoPE:
         table = rows(self.model.node_emb, slice(None))
 
         def excesses(centre: Tensor, entities: Tensor) -> tuple[Tensor, Tensor]:
-            """Returns cosh(distance) - 1, and the size of the terms that it is the difference of."""
+            """Returns cosh(distance) - 1, and the size of the two terms that it subtracts."""
             x, m_x = self.lift(centre[None])
             dots, _, square = gather_dots(x, x, table, entities[None])[:, 0]
             stretch, m = radial.lift(self.scaled(square, 1))

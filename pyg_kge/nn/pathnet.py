@@ -1,8 +1,10 @@
 """A network that passes messages outward from a query's entity, along its most promising edges.
 
 The layers come first. ``kernels/messages.py`` has the step in which messages are received,
-``pathnet_scores.py`` the scores and the loss, and ``pathnet_weights.py`` the parameters.
+and the other ``pathnet_`` files have the parameters, the scores, the loss and the attributions.
 """
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -15,9 +17,10 @@ from ..kernels.product import linear
 from . import pathnet_scores
 from .inference import inference
 from .pathnet_attribution import EdgeEffects, Tap, strongest_paths
+from .pathnet_loss import softmax_loss
 from .pathnet_scores import PathNetQuery, Reached
 from .pathnet_weights import PathNetWeights
-from .query import Attribution
+from .query import Attribution, Evidence
 
 
 def propagate(
@@ -46,8 +49,9 @@ def propagate(
         sent = states * logits.gather(1, best).sigmoid()[..., None]
         closer = torch.linalg.vecdot(states, own.second_readout[:, None])
         logits = logits.scatter_add(1, best, closer * (senders < model.num_nodes))
-        layers.append(Reached(fan, logits, best))
-    return PathNetQuery(head, rel, profiles, vectors.base, layers)
+        layers.append(Reached(fan.entity, logits, senders))
+    own_rows = torch.arange(len(head), device=head.device)
+    return PathNetQuery(head, rel, own_rows, target, profiles, vectors.base, layers)
 
 
 class PathNet(PathNetWeights[PathNetQuery]):
@@ -79,8 +83,13 @@ class PathNet(PathNetWeights[PathNetQuery]):
     """
 
     def encode(self, head: Tensor, rel: Tensor, target: Tensor | None = None) -> PathNetQuery:
+        span = 2 * self.num_relations
+        distinct, slot = (head * span + rel).unique(return_inverse=True)
         with full_precision(head.device):
-            return propagate(self, head, rel, target)
+            if target is not None or len(distinct) == len(head):
+                return propagate(self, head, rel, target)
+            query = propagate(self, distinct // span, distinct % span, None)
+        return replace(query, head=head, rel=rel, slot=slot)
 
     def score(self, query: PathNetQuery, candidates: Candidates = slice(None)) -> Tensor:
         with full_precision(query.head.device):
@@ -90,7 +99,7 @@ class PathNet(PathNetWeights[PathNetQuery]):
         if self.objective.loss != "softmax" or self.objective.label_smoothing:
             return super().query_loss(query, target)
         with full_precision(target.device):
-            return pathnet_scores.softmax_loss(self, query, target)
+            return softmax_loss(self, query, target)
 
     def attribute(self, head: int, rel: int, tail: int) -> Attribution:
         effects = EdgeEffects()
@@ -98,5 +107,7 @@ class PathNet(PathNetWeights[PathNetQuery]):
             source, relation, end = torch.tensor([[head], [rel], [tail]], device=device_of(self))
             query = propagate(self, source, relation, None, effects)
             score = self.score(query, end[None]).sum()
+            if pathnet_scores.is_known(self, query, end[None]):
+                return Attribution(score.item(), [Evidence(1.0, [[(rel, tail)]])])
             layers = effects.measure(query, score)
         return Attribution(score.item(), strongest_paths(layers, tail, 2 * self.num_relations))

@@ -33,15 +33,15 @@ class Edges(NamedTuple):
 
 
 class EdgeEffects:
-    """A :data:`Tap` that gives each of one query's edges its own vector, and so its own gradient."""
+    """A :data:`Tap` that gives each of one query's edges its own vector, to get its gradient."""
 
     def __init__(self) -> None:
         self.vectors: list[Tensor] = []
-        self.rels: list[Tensor] = []
+        self.fans: list[Fan] = []
 
     def __call__(self, relations: Tensor, fan: Fan) -> tuple[Tensor, Fan]:
         sender, rel, row = fan.edges
-        self.rels.append(rel[0])
+        self.fans.append(fan)
         self.vectors.append(relations[rel[0]].detach().requires_grad_())
         own = torch.arange(rel.size(1), device=rel.device, dtype=rel.dtype)[None]
         return self.vectors[-1], fan._replace(edges=torch.stack([sender, own, row]))
@@ -50,11 +50,11 @@ class EdgeEffects:
         """An edge's effect is how fast the score grows as its message is scaled up."""
         grads = torch.autograd.grad(score, self.vectors, materialize_grads=True)
         found, senders = [], query.head
-        for layer, rel, vector, grad in zip(query.layers, self.rels, self.vectors, grads):
-            (sender, _, row), entity = layer.fan.edges[:, 0], layer.fan.entity[0]
-            columns = senders[sender], rel, entity[row], (vector.detach() * grad).sum(1)
-            found.append(Edges(*(column[: int(layer.fan.sizes[0, 0])] for column in columns)))
-            senders = entity[layer.best[0]]
+        for layer, fan, vector, grad in zip(query.layers, self.fans, self.vectors, grads):
+            sender, rel, row = fan.edges[:, 0]
+            columns = senders[sender], rel, fan.entity[0, row], (vector.detach() * grad).sum(1)
+            found.append(Edges(*(column[: int(fan.sizes[0, 0])] for column in columns)))
+            senders = layer.senders[0]
         return found
 
 

@@ -1,4 +1,4 @@
-"""The path network's scores, from what its layers reached, and the loss that it trains by."""
+"""The path network's scores, from what its layers reached."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,29 +8,30 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.triples import contains, expand_ranges, pack
-from ..kernels.cross_entropy import cross_entropy
-from ..kernels.fan_out import Fan
 from ..kernels.indexing import Candidates, as_indices
 from .base import inner
 from .pathnet_profiles import BatchProfiles
 from .pathnet_weights import PathNetWeights
 from .query import IndexQuery
 
-# The wrong answers that a training query's gradient passes through.
-RIVALS = 64
-_NO_RIVAL = -1e9  # Finite, since a query's every candidate may be a known answer.
+_LEADERS = 16  # In each layer: the entities that a known fact is put ahead of.
+_LOOKUP_COST = 32  # Looking an entity up costs about as much as scoring this many in a range.
 
 
 class Reached(NamedTuple):
     """What one layer found."""
 
-    fan: Fan
-    logits: Tensor  # [B, W]: what it adds to the score of each of ``fan.entity``.
-    best: Tensor  # [B, K]: the rows that send in the next layer.
+    entity: Tensor  # [B, W]: in order, padded with N.
+    logits: Tensor  # [B, W]: what it adds to their scores.
+    senders: Tensor  # [B, K]: the best of them.
 
 
 @dataclass
 class PathNetQuery(IndexQuery):
+    """A repeated query is encoded once. Query ``i`` has the row ``slot[i]`` of what follows."""
+
+    slot: Tensor
+    target: Tensor | None
     profiles: BatchProfiles
     base: Tensor
     layers: list[Reached]
@@ -49,28 +50,39 @@ def _score_range(model: PathNetWeights, query: PathNetQuery, start: int, stop: i
     for end, row in zip(profiles.ends.T, profiles.own_rows(profiles.whole).T):
         scores.scatter_(1, column(end[:, None]), by_profile.gather(1, row[:, None]))
     for layer in query.layers:
-        scores.scatter_add_(1, column(layer.fan.entity), layer.logits)
-    return scores[:, 1:-1]
+        scores.scatter_add_(1, column(layer.entity), layer.logits)
+    is_repeated = len(scores) < len(query.slot)
+    return scores[query.slot, 1:-1] if is_repeated else scores[:, 1:-1]
 
 
-def score(model: PathNetWeights, query: PathNetQuery, candidates: Candidates) -> Tensor:
+def _score_listed(model: PathNetWeights, query: PathNetQuery, tails: Tensor) -> Tensor:
+    is_shared, tails = tails.dim() == 1, tails.expand(len(query.head), -1).contiguous()
+    table, profile = query.profiles.look_up(tails)
+    base = query.base.index_select(0, query.slot)
+    if is_shared:  # By the same product as for a range, so that equal profiles tie.
+        scores = inner(base, table.features).gather(1, profile.long())
+    else:
+        scores = inner(base, F.embedding(profile, table.features))
+    # With each query's number in front, all of a layer's rows are one sorted list.
+    fronts = torch.arange(len(query.base), device=tails.device)[:, None] * (model.num_nodes + 1)
+    wanted = fronts[query.slot] + tails
+    for layer in query.layers:
+        keys = (fronts + layer.entity).flatten()
+        row = torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)
+        scores = scores + layer.logits.take(row) * (keys[row] == wanted)
+    return scores
+
+
+def learnt_scores(model: PathNetWeights, query: PathNetQuery, candidates: Candidates) -> Tensor:
     """The base score of each candidate's profile, plus its logit in each layer that reached it."""
     if isinstance(candidates, slice) and candidates.step is None:
         return _score_range(model, query, *candidates.indices(model.num_nodes)[:2])
     tails = as_indices(candidates, model.num_nodes, query.head.device)
-    if tails.dim() == 1 and len(tails) * model.hidden_channels > model.num_nodes:
-        return _score_range(model, query, 0, model.num_nodes).index_select(1, tails)
-    is_shared, tails = tails.dim() == 1, tails.expand(len(query.head), -1).contiguous()
-    table, profile = query.profiles.look_up(tails)
-    if is_shared:  # By the same product as for a range, so that equal profiles tie.
-        scores = inner(query.base, table.features).gather(1, profile.long())
-    else:
-        scores = inner(query.base, F.embedding(profile, table.features))
-    for layer in query.layers:
-        entity = layer.fan.entity
-        row = torch.searchsorted(entity, tails).clamp_(max=entity.size(1) - 1)
-        scores = scores + layer.logits.gather(1, row) * (entity.gather(1, row) == tails)
-    return scores
+    if tails.dim() == 1 and len(tails):
+        start, stop = int(tails.min()), int(tails.max()) + 1
+        if stop - start < _LOOKUP_COST * len(tails):
+            return _score_range(model, query, start, stop).index_select(1, tails - start)
+    return _score_listed(model, query, tails)
 
 
 def _first_keys(model: PathNetWeights, query: PathNetQuery) -> Tensor:
@@ -78,57 +90,34 @@ def _first_keys(model: PathNetWeights, query: PathNetQuery) -> Tensor:
     return pack(query.head, query.rel, torch.zeros_like(query.head), *sizes)
 
 
-def _all_wrong(model: PathNetWeights, query: PathNetQuery, target: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns every entity ``[B, N]``, and its logit unless it is an answer."""
-    logits = model.objective.logits(score(model, query, slice(None)))
+def known_answers(model: PathNetWeights, query: PathNetQuery, span: slice) -> tuple[Tensor, Tensor]:
+    """Lists the answers that the graph holds in a range, as (query, column)."""
+    start, stop, _ = span.indices(model.num_nodes)
     first = _first_keys(model, query)
-    bounds = torch.searchsorted(model.facts, torch.stack([first, first + model.num_nodes]))
+    bounds = torch.searchsorted(model.facts, torch.stack([first + start, first + stop]))
     row, position = expand_ranges(*bounds)
-    logits[row, model.facts[position] % model.num_nodes] = _NO_RIVAL
-    logits.scatter_(1, target[:, None], _NO_RIVAL)
-    return as_indices(slice(None), model.num_nodes, target.device).expand_as(logits), logits
+    return row, model.facts[position] % model.num_nodes - start
 
 
-def _sampled_wrong(
-    model: PathNetWeights, query: PathNetQuery, target: Tensor, count: int
-) -> tuple[Tensor, Tensor]:
-    """Likewise for the layers' best rows, and ``count`` draws that stand for all the others."""
-    adjacency, size = model.adjacency, model.num_nodes
-    best = torch.cat([x.fan.entity.gather(1, x.best) for x in query.layers], 1).sort(1).values
-    is_repeat = F.pad(best.diff(dim=1) == 0, (1, 0)) | (best == size)
-    edge = torch.randint(len(adjacency.rel), (len(best), count), device=best.device)
-    drawn = adjacency.neighbor[edge].long()
-    place = torch.searchsorted(best, drawn).clamp_(max=best.size(1) - 1)
-    degree = adjacency.start[drawn + 1] - adjacency.start[drawn]
-    expected_draws = F.pad(degree * (count / len(adjacency.rel)), (best.size(1), 0), value=1)
-
-    entities = torch.cat([best.clamp(max=size - 1), drawn], 1)
-    skipped = torch.cat([is_repeat, best.gather(1, place) == drawn], 1)
-    skipped |= contains(model.facts, _first_keys(model, query)[:, None] + entities)
-    skipped |= entities == target[:, None]
-    logits = model.objective.logits(score(model, query, entities)) - expected_draws.log()
-    return entities, logits.masked_fill_(skipped, _NO_RIVAL)
+def is_known(model: PathNetWeights, query: PathNetQuery, tails: Tensor) -> Tensor:
+    return contains(model.facts, _first_keys(model, query)[:, None] + tails)
 
 
-def softmax_loss(model: PathNetWeights, query: PathNetQuery, target: Tensor) -> Tensor:
-    """Cross-entropy, without the query's other known answers.
-
-    Its gradient is an expectation over the wrong answers, and is taken from a few drawn by their
-    probability. That is unbiased, and leaves most rows without a backward pass.
-    """
-    count = model.objective.negatives
+def score(model: PathNetWeights, query: PathNetQuery, candidates: Candidates) -> Tensor:
+    """Training never asks about a fact that it can see, so those are put ahead by a rule."""
+    scores = learnt_scores(model, query, candidates)
+    tails = as_indices(candidates, model.num_nodes, scores.device)
+    if isinstance(candidates, slice) and candidates.step is None:
+        row, column = known_answers(model, query, candidates)
+    else:
+        row, column = is_known(model, query, tails).nonzero().unbind(1)
+    if query.target is not None:
+        visible = tails.expand_as(scores)[row, column] != query.target[row]
+        row, column = row[visible], column[visible]
+    if not len(row):
+        return scores
     with torch.no_grad():
-        if count is None:
-            entities, logits = _all_wrong(model, query, target)
-        else:
-            entities, logits = _sampled_wrong(model, query, target, count)
-        highest = logits.amax(1, keepdim=True)
-        running_total = (logits - highest).exp_().cumsum_(1)
-        step = running_total[:, -1:] / RIVALS
-        marks = step * (torch.arange(RIVALS, device=step.device) + torch.rand_like(step))
-        column = torch.searchsorted(running_total, marks).clamp_(max=logits.size(1) - 1)
-    chosen = torch.cat([target[:, None], entities.gather(1, column)], 1)
-    own, rivals = model.objective.logits(score(model, query, chosen)).tensor_split([1], 1)
-    # Each rival has its own gradient, and an equal part of all the wrong answers' weight.
-    rivals = rivals - rivals.detach() + (highest + step.log())
-    return cross_entropy(torch.cat([own, rivals], 1), torch.zeros_like(target), 0.0).mean()
+        best = torch.cat([layer.senders[:, :_LEADERS] for layer in query.layers], 1)[query.slot]
+        best = torch.where(best < model.num_nodes, best, query.head[:, None])
+        ahead = _score_listed(model, query, best).amax(1) + 1
+    return scores.index_put_((row, column), ahead[row])

@@ -98,7 +98,7 @@ def evidence_lines(evidence: list[dict[str, Any]]) -> list[str]:
 
 
 def attribution_lines(attributions: list[dict[str, Any]]) -> list[str]:
-    """Words the network's strongest paths. Their weights are left out, since they add up to nothing."""
+    """Words the network's strongest paths. Their weights are no terms, and so are left out."""
     lines = [f"network: {path['text']}" for path in attributions[:WORDED_TERMS]]
     return lines or ["network: no path supports this"]
 

@@ -27,7 +27,9 @@ MAX_PAIRS = 10**10
 PRIOR_SCORES = 2**26
 _MIN_PRIOR_QUERIES = 256
 _MIN_BATCH = 32
-_PAIR_BLOCK = 1024
+_PAIR_BLOCK, _HELD_QUERIES = 1024, 8192
+# Some of one end's entities, with their queries and their terms of the score.
+_Block = tuple[Tensor, IndexQuery, Tensor]
 
 
 class Plausibility:
@@ -100,35 +102,37 @@ class Plausibility:
         if len(heads) * len(tails) > MAX_PAIRS:
             raise ValueError(f"That is over the limit of {MAX_PAIRS:,} pairs. Give `candidates`.")
         heads, tails = heads.to(self.device), tails.to(self.device)
-        head_blocks, tail_blocks = (
-            self._side(heads, rel, tails),
-            self._side(tails, self._inverse(rel), heads),
-        )
-
         best = None
-        for head, head_query, head_term in head_blocks:
-            rels = torch.full_like(head, rel, device="cpu")
-            known_entries = known.entries(head.cpu(), rels) if known else None
-            for tail, tail_query, tail_term in tail_blocks:
-                forward = block_scores(self.model, head_query, tail)
-                backward = block_scores(self.model, tail_query, head)
-                scores = (forward + backward.T).mul_(self.logit_scale)
-                scores.add_(head_term[:, None]).add_(tail_term).div_(2)
-                if known_entries:
-                    strike_out(scores, tail, *known_entries)
-                values, cell = top_of_list(scores.reshape(1, -1), k)
-                pairs = head[cell // len(tail)] * self.graph.num_nodes + tail[cell % len(tail)]
-                best = merge_tops(best, (values, pairs), k)
+        for (head, head_query, head_term), (tail, tail_query, tail_term) in self._pairs_of_blocks(
+            rel, heads, tails
+        ):
+            forward = block_scores(self.model, head_query, tail)
+            backward = block_scores(self.model, tail_query, head)
+            scores = (forward + backward.T).mul_(self.logit_scale)
+            scores.add_(head_term[:, None]).add_(tail_term).div_(2)
+            if known:
+                rels = torch.full_like(head, rel, device="cpu")
+                strike_out(scores, tail, *known.entries(head.cpu(), rels))
+            values, cell = top_of_list(scores.reshape(1, -1), k)
+            pairs = head[cell // len(tail)] * self.graph.num_nodes + tail[cell % len(tail)]
+            best = merge_tops(best, (values, pairs), k)
         assert best
         values, pairs = best[0][0].cpu(), best[1][0].cpu()
         return values, pairs // self.graph.num_nodes, pairs % self.graph.num_nodes
 
-    def _side(
-        self, own: Tensor, rel: int, other: Tensor
-    ) -> list[tuple[Tensor, IndexQuery, Tensor]]:
-        """Returns blocks of one end's entities, with their queries and their terms of the score."""
-        terms = self.log_priors(self._inverse(rel), own) - self.log_normalisers(own, rel, other)
-        return [
-            (block, self.model.encode(block, torch.full_like(block, rel)), block_terms)
-            for block, block_terms in zip(own.split(_PAIR_BLOCK), terms.split(_PAIR_BLOCK))
-        ]
+    def _pairs_of_blocks(
+        self, rel: int, heads: Tensor, tails: Tensor
+    ) -> Iterator[tuple[_Block, _Block]]:
+        """Only a few blocks are held at a time, since an encoded query may be large."""
+        inverse = self._inverse(rel)
+        head_terms = self.log_priors(inverse, heads) - self.log_normalisers(heads, rel, tails)
+        tail_terms = self.log_priors(rel, tails) - self.log_normalisers(tails, inverse, heads)
+        for held, terms in zip(tails.split(_HELD_QUERIES), tail_terms.split(_HELD_QUERIES)):
+            tail_blocks = list(self._blocks(held, inverse, terms))
+            for head_block in self._blocks(heads, rel, head_terms):
+                for tail_block in tail_blocks:
+                    yield head_block, tail_block
+
+    def _blocks(self, entities: Tensor, rel: int, terms: Tensor) -> Iterator[_Block]:
+        for block, own_terms in zip(entities.split(_PAIR_BLOCK), terms.split(_PAIR_BLOCK)):
+            yield block, self.model.encode(block, torch.full_like(block, rel)), own_terms

@@ -31,8 +31,6 @@ from .relations import fitting_relations, known_relations, relation_scores
 from .tables import BLANK, Table, read_rows
 from .top import top_answers
 
-_TRIPLES_PER_CALL = 4096
-
 
 class _Answers(NamedTuple):
     query: Tensor  # The number of each one's.
@@ -268,11 +266,7 @@ class Predictor:
     def triple_scores(self, triples: Triples) -> Tensor:
         """Returns the scores of triples by index."""
         with self.scoring() as scorer:
-            batches = zip(
-                *(index.to(device_of(scorer)).split(_TRIPLES_PER_CALL) for index in triples)
-            )
-            parts = [scorer.score(scorer.encode(h, r), t[:, None])[:, 0] for h, r, t in batches]
-        scores = torch.cat(parts).cpu()
+            scores = scorer.score_triples(*(index.to(device_of(scorer)) for index in triples)).cpu()
         refuse_nan(scores)
         return scores
 

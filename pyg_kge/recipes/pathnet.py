@@ -32,10 +32,10 @@ def _length(graph: KnowledgeGraph, factor: float) -> dict[str, int]:
 class PathNetRecipe(Recipe):
     def preset(self, graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
         if graph.train.num_edges < 4 * graph.num_nodes:
-            values = SPARSE | _length(graph, 4 if best else 2)
+            values = SPARSE | _length(graph, 2)
             more = {"hidden_channels": 64, "num_layers": 7, "num_senders": 96, "edge_budget": 1500}
         else:
-            values = DENSE | _length(graph, 2 if best else 0.8)
+            values = DENSE | _length(graph, 1.6 if best else 0.8)
             more = {"edge_budget": 10_000}
         values |= {"hidden_channels": 32, "batch_size": 32, "clip": 1.0}
         values["negatives"] = None if graph.num_nodes < _SAMPLED_FROM else 512

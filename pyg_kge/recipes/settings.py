@@ -85,6 +85,7 @@ class Plan:
     preset: str
     departures: list[str] = field(default_factory=list)  # From the paper's equations and recipe.
     parts: list["Plan"] = field(default_factory=list)  # Of a blend, once they are trained.
+    parts_to_train: list[str] = field(default_factory=list)  # Of a blend, until then.
     lacking: dict[str, Any] = field(default_factory=dict)  # The recipe's arguments, in an instance.
     grown: bool = False  # Began from another run's weights.
     # For a final fit: the held-out run's metrics, whose `kept_epochs` say where each stage stops.

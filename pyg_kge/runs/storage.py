@@ -16,6 +16,8 @@ from .. import __version__
 from ..data import KnowledgeGraph
 from ..data.graph import SPLITS
 from ..files import write_text
+from ..recipes.blend import PARTS_BEFORE_FORMAT_3
+from ..recipes.registry import BLEND
 from ..recipes.settings import Plan
 from ..training.progress import Checkpoint, Progress
 from .folder import CHECKPOINT, GRAPH, HISTORY, LABELS, METRICS, PLAN, WEIGHTS, is_run, locate
@@ -79,6 +81,8 @@ class SavedRun:
             raise damaged(path, repr(error)) from None
         if found == 1:
             _upgrade_format_1(plan)
+        if found in (1, 2) and plan.model == BLEND and not plan.parts:
+            plan.parts_to_train = PARTS_BEFORE_FORMAT_3
         return cls(folder, run_id), plan
 
     def path(self, name: str) -> Path:

@@ -14,6 +14,7 @@ from ..data import KnowledgeGraph
 from ..data.io.entity_vectors import Vectors, read_entity_vectors
 from ..kernels.devices import device_of
 from ..nn.entity_vectors import has_entity_tables
+from ..recipes.blend import blend_parts
 from ..recipes.checking import as_json, check_names
 from ..recipes.registry import BLEND, ModelSpec, recipe_for, usual_name
 from ..recipes.settings import Plan, Settings
@@ -29,7 +30,6 @@ from .planning import prepare
 from .resuming import check_same_graph, check_same_request, resume_training
 
 DEFAULT_MODEL = "cope"
-BLEND_PARTS = ("cope", "complex", "paths", "pathnet")
 
 
 def fit(
@@ -183,7 +183,7 @@ def _check_blend_request(
     check_names(settings, ["seed", "epochs"])
     if not graph.valid.num_edges:
         raise ValueError("A blend is fitted on validation triples, and this graph has none.")
-    for name in BLEND_PARTS:
+    for name in blend_parts(graph):
         check_request(name, graph, device, preset, **settings)
 
 
@@ -196,7 +196,7 @@ def check_request(
     entity_vectors: object = None,
     **settings: Any,
 ) -> None:
-    """Refuses a wrong name or setting among ``fit``'s arguments, before anything is written or trained."""
+    """Refuses a wrong name or setting, before anything is written or trained."""
     preset = preset or "default"
     if usual_name(model) == BLEND:
         _check_blend_request(graph, device, preset, settings)
@@ -214,6 +214,7 @@ def _start_blend(
     _check_blend_request(graph, job.device, named, settings)
     seed = int(settings.get("seed", old.plan.settings.seed if old else 0))
     plan = Plan(BLEND, as_json(settings), Settings(seed=seed), named, grown=old is not None)
+    plan.parts_to_train = [part.model for part in old.plan.parts] if old else blend_parts(graph)
     with job.new_run(graph) as writer:
         if writer:
             writer.start(plan)
@@ -227,7 +228,8 @@ def _parts_to_train(plan: Plan, old: Run | None) -> list[tuple[str, str, str | N
     if old is None:
         if plan.grown:
             raise ValueError("To resume a growing blend, give `start_from` again.")
-        return [(name, name, plan.preset, None) for name in BLEND_PARTS]
+        names = plan.parts_to_train or [part.model for part in plan.parts]
+        return [(name, name, plan.preset, None) for name in names]
     preset = None if plan.preset == old.plan.preset else plan.preset  # None keeps its settings.
     return [
         (f"{number}-{own.model}", own.model, preset, Run(model, old.graph, own, None, [], None))
