@@ -6,7 +6,7 @@ from itertools import permutations
 import pandas as pd
 import pytest
 import torch
-from conftest import NAMES, ROLES, facts, same_weights, small
+from conftest import DRUGS, NAMES, ROLES, facts, same_weights, small
 from torch_geometric.nn import kge
 
 from pyg_kge import KnowledgeGraph, blend, finalize, fit, load
@@ -85,6 +85,13 @@ def test_known_entities_may_be_given_by_name_and_new_ones_described():
     assert graph.types == [""] * 5 + ["drug"] and ("d3", "treats", "c1") in facts(graph)
     with pytest.raises(ValueError, match="2 matches"):
         run.extend([("same", "treats", "c2")])
+
+
+def test_a_new_entity_without_a_type_is_still_offered_as_an_answer():
+    graph = KnowledgeGraph.read(DRUGS, entity_table=DRUGS.with_name("drug_entities.csv"))
+    extended = fit("distmult", graph, epochs=1).extend(DRUGS.with_name("new_facts.csv"))
+    assert set(extended.graph.types[graph.num_nodes :]) == {"drug"}
+    assert "etodolac" in set(extended.predict(tail="fever", relation="treats", k=99)["head"])
 
 
 def test_a_refused_extension_writes_nothing(cope_run, tmp_path):

@@ -117,9 +117,9 @@ def _compact(graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[st
         values |= {"layers": [1, 1, 2], "num_neighbors": 8, "source_noise": [0.5, 0, 0]}
     if graph.num_nodes < SAMPLED_FROM:
         return values | WITH_FEW_ENTITIES
-    if best and not few_facts:  # Sharing neighbours is evidence that an embedding blurs.
-        values |= {"hop_bias": True, "hop_sizes": [60, 10, 10]}
     if graph.num_nodes < MEDIUM_FROM:
+        if best and not few_facts:  # Only here does a sample hold a fair part of the second hop.
+            values |= {"hop_bias": True, "hop_sizes": [60, 10, 10]}
         return values | {"negatives": 128}
     values |= {"batch_size": 512, "negatives": 256}
     # Each entity has fewer updates here, and so is slower to overfit.

@@ -4,7 +4,10 @@ import unicodedata
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
+from scipy import sparse
 from torch import Tensor
 from torch_geometric.nn.kge import KGEModel
 
@@ -81,21 +84,35 @@ def with_facts(
     extended = growing.inherit_entity_table(extended, graph)
     if entity_table is not None and new_labels:
         extended = _describe_new(extended, new_labels, entity_table, options.get("encoding"))
-    return extended
+    return _with_inferred_types(extended, graph) if graph.types else extended
 
 
 def _describe_new(
     graph: KnowledgeGraph, new_labels: list[str], table: Source, encoding: str | None
 ) -> KnowledgeGraph:
     """Takes the last entities' names and types from a table."""
-    found, old = (
-        read_entity_table(table, new_labels, ReadOptions(encoding=encoding)),
-        graph.num_nodes - len(new_labels),
-    )
+    found = read_entity_table(table, new_labels, ReadOptions(encoding=encoding))
+    old = graph.num_nodes - len(new_labels)
     names = found.names and (graph.names or graph.entities)[:old] + found.names
     types = found.types and (graph.types or [""] * old)[:old] + found.types
     notes = graph.notes + found.notes
     return replace(graph, names=names or graph.names, types=types or graph.types, notes=notes)
+
+
+def _with_inferred_types(graph: KnowledgeGraph, old: KnowledgeGraph) -> KnowledgeGraph:
+    """Answers are limited by type, so a new entity without one would hardly ever be offered."""
+    assert graph.types and old.types
+    type_of_old = pd.Categorical(old.types)
+    entries = np.ones(old.num_nodes), (np.arange(old.num_nodes), type_of_old.codes)
+    counts = (old.roles.counts.T @ sparse.csr_array(entries)).toarray()
+    # Each of its facts votes for the types that usually stand in that place.
+    votes = graph.roles.counts[old.num_nodes :] @ (
+        counts / counts.sum(1, keepdims=True).clip(min=1)
+    )
+    given, likeliest = graph.types[old.num_nodes :], type_of_old.categories[votes.argmax(1)]
+    types = old.types + [own or guess for own, guess in zip(given, likeliest)]
+    note = f"{given.count(''):,} new entities took the type that is usual for their relations."
+    return replace(graph, types=types, notes=[*graph.notes, note] if "" in given else graph.notes)
 
 
 def has_entity_weights(model: KGEModel) -> bool:
