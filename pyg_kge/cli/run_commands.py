@@ -36,9 +36,9 @@ def _open(folder: Path, device: str | None = None) -> "pyg_kge.Run":
 
 def _other_graph(data: str, reading: Reading, whole: bool) -> "pyg_kge.KnowledgeGraph":
     """With ``whole``, a single file is not split, so that the model can read all its facts."""
-    is_one_file = Path(data).expanduser().is_file()
-    holdout = "0,0" if whole and is_one_file else None
-    return Source(**(vars(reading) if is_one_file else {}), data=data, holdout=holdout).graph()
+    path = Path(data).expanduser()
+    holdout = "0,0" if whole and path.is_file() else None
+    return Source(**(vars(reading) if path.exists() else {}), data=data, holdout=holdout).graph()
 
 
 def _show(frame: "pd.DataFrame", output: Output) -> None:

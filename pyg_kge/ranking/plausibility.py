@@ -103,9 +103,8 @@ class Plausibility:
             raise ValueError(f"That is over the limit of {MAX_PAIRS:,} pairs. Give `candidates`.")
         heads, tails = heads.to(self.device), tails.to(self.device)
         best = None
-        for (head, head_query, head_term), (tail, tail_query, tail_term) in self._pairs_of_blocks(
-            rel, heads, tails
-        ):
+        for head_block, tail_block in self._pairs_of_blocks(rel, heads, tails):
+            (head, head_query, head_term), (tail, tail_query, tail_term) = head_block, tail_block
             forward = block_scores(self.model, head_query, tail)
             backward = block_scores(self.model, tail_query, head)
             scores = (forward + backward.T).mul_(self.logit_scale)

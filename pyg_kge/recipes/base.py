@@ -141,11 +141,9 @@ class Recipe:
         plan.departures = self._departures(plan, graph)
         # An argument left at its default was not a choice against the recipe.
         defaults = self.default_arguments()
-        plan.lacking = {
-            name: value
-            for name, value in as_json(values).items()
-            if name in defaults and value != plan.arguments.get(name, value) == defaults[name]
-        }
+        unset = [name for name, own in plan.arguments.items() if (name, own) in defaults.items()]
+        wanted = as_json(values).items()
+        plan.lacking = {name: x for name, x in wanted if name in unset and x != defaults[name]}
         return plan
 
     def _departures(self, plan: Plan, graph: KnowledgeGraph) -> list[str]:

@@ -102,7 +102,7 @@ class Run(Predictor):
                 "Add them with extend, or train with `model='pathnet'`."
             )
         other = self._moved_to(extending.with_relations_of(self.graph, graph))
-        # A relation may be new to that graph, and still known to the model.
+        # That graph may lack a relation which the model knows.
         other._untrained_relations = self._untrained_relations
         return other
 

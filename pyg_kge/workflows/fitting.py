@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch_geometric.nn.kge import KGEModel
@@ -141,7 +141,7 @@ def _fit(
 def _run_to_grow(job: Job, start_from: str | os.PathLike | Run, model: ModelSpec | None) -> Run:
     model_class = model if isinstance(model, type) else None
     old = start_from if isinstance(start_from, Run) else load(start_from, model_class)
-    if model == BLEND != old.plan.model:
+    if model == BLEND and old.plan.model != BLEND:
         raise ValueError(f"The run to start from holds {old.plan.model}, not a blend.")
     if old.is_saved_at(job.folder):
         raise ValueError("A grown run needs its own `out`, so that the earlier one is kept.")
@@ -223,16 +223,24 @@ def _start_blend(
         return _train_blend(job, folder, graph, plan, writer, old)
 
 
-def _parts_to_train(plan: Plan, old: Run | None) -> list[tuple[str, str, str | None, Run | None]]:
-    """Lists each part's folder, model and preset, and the run that it grows from."""
+class _Part(NamedTuple):
+    folder_name: str
+    model: str
+    preset: str | None
+    start_from: Run | None = None
+
+
+def _parts_to_train(plan: Plan, old: Run | None) -> list[_Part]:
     if old is None:
         if plan.grown:
             raise ValueError("To resume a growing blend, give `start_from` again.")
         names = plan.parts_to_train or [part.model for part in plan.parts]
-        return [(name, name, plan.preset, None) for name in names]
+        return [_Part(name, name, plan.preset) for name in names]
     preset = None if plan.preset == old.plan.preset else plan.preset  # None keeps its settings.
     return [
-        (f"{number}-{own.model}", own.model, preset, Run(model, old.graph, own, None, [], None))
+        _Part(
+            f"{number}-{own.model}", own.model, preset, Run(model, old.graph, own, None, [], None)
+        )
         for number, (model, own) in enumerate(zip(old.model.parts, old.plan.parts))
     ]
 
@@ -247,11 +255,12 @@ def _train_blend(
 ) -> Run:
     """Trains the parts as runs of their own inside the folder, so that each can resume."""
     runs, began = [], time.monotonic()
-    for place, name, preset, earlier in _parts_to_train(plan, old):
-        part_folder = folder / folders.PARTS / place if folder else None
+    for part in _parts_to_train(plan, old):
+        part_folder = folder / folders.PARTS / part.folder_name if folder else None
         minutes = minutes_left(job.minutes, began)
         part_job = replace(job, folder=part_folder, overwrite=False, minutes=minutes, test=False)
-        runs.append(_fit(part_job, name, graph, preset, plan.arguments, True, earlier))
+        request = part.model, graph, part.preset, plan.arguments
+        runs.append(_fit(part_job, *request, resume=True, start_from=part.start_from))
         if runs[-1].metrics is None:
             return runs[-1]
     return blend_runs(job, runs, writer, plan.arguments)
