@@ -220,3 +220,22 @@ def test_nearest_is_exact_for_close_points_at_the_boundary(example, curvature):
     wanted = distance(points[:1], points, curvature).sort()
     assert frame["entity"].tolist() == [example.entities[i] for i in wanted.indices[1:31]]
     assert frame["distance"].tolist() == pytest.approx(wanted.values[1:31].tolist(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("cls", "options", "p"),
+    [
+        (nn.ComplEx, {}, None),
+        (nn.RotatE, {}, 2),
+        (nn.CoEE, {}, 2),
+        (nn.TransE, {"p_norm": 1}, 1),
+        (nn.TransE, {"p_norm": 2}, 2),
+    ],
+)
+def test_nearest_has_the_metric_that_the_docs_give_for_an_export(example, cls, options, p):
+    model = cls.from_graph(example, hidden_channels=8, **options)
+    points = model.entity_embeddings().detach().double()
+    cosine = 1 - torch.cosine_similarity(points[:1], points)
+    wanted = (torch.cdist(points[:1], points, p)[0] if p else cosine).sort().values[1:11]
+    found = Predictor(model, example).nearest(example.entities[0])["distance"]
+    assert found.tolist() == pytest.approx(wanted.tolist(), rel=1e-4)

@@ -7,7 +7,6 @@ duplicate. Relations that overlap only in part have no twins: there, one is evid
 import numpy as np
 import torch
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from .triples import Triples, contains, invert, pack, pair_keys, select, with_inverses
@@ -46,6 +45,8 @@ def relation_overlaps(
 
 def twin_groups(triples: Triples, num_nodes: int, num_relations: int) -> Tensor:
     """Returns a number ``[2R]`` for each relation and inverse relation, which twins share."""
+    from scipy.sparse.csgraph import connected_components  # Slow, and predicting has no use for it.
+
     first, second, fraction = relation_overlaps(triples, num_nodes, num_relations)
     size = 2 * num_relations
     covered = sparse.csr_array((fraction >= TWIN_FRACTION, (first, second)), shape=(size, size))

@@ -18,6 +18,7 @@ from ..kernels.indexing import Candidates, as_indices
 from ..kernels.product import linear
 from ..kernels.ranks import place_in_list
 from .arguments import stored_arguments
+from .distances import cosine_distances
 from .inference import inference
 from .loader import TripletLoader
 from .objective import Objective
@@ -269,9 +270,7 @@ class Scorer(KGEModel, Generic[Q]):
 
     def entity_distances(self, index: int) -> Tensor:
         """Returns each entity's distance ``[N]`` from one: by default, 1 minus the cosine."""
-        table = self.entity_embeddings()
-        norms = table.norm(dim=1) * table[index].norm()
-        return 1 - table @ table[index] / norms.clamp(min=1e-30)
+        return cosine_distances([self.entity_embeddings()], index)
 
     def ball_curvature(self) -> float | None:
         """Returns k if the embeddings lie in a Poincaré ball of curvature -k."""

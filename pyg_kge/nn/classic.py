@@ -67,11 +67,7 @@ class ClassicScorer(Scorer[ClassicQuery]):
         return self.relations(torch.arange(2 * self.num_relations, device=device_of(self)))
 
     def entity_distances(self, index: int) -> Tensor:
-        p = self.form.distance_norm()
-        if p is None:
-            return super().entity_distances(index)
-        table = self.entity_embeddings()
-        return torch.cdist(table[index, None], table, p)[0]
+        return self.form.distances(index)
 
 
 class DistMult(ClassicScorer, kge.DistMult):

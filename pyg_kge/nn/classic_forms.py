@@ -12,6 +12,7 @@ from ..kernels import manhattan
 from ..kernels.devices import full_precision
 from ..kernels.indexing import Candidates
 from .base import inner, rows
+from .distances import cosine_distances, distances_from
 
 
 def joined(parts: list[Tensor]) -> Tensor:
@@ -98,9 +99,9 @@ class Form:
         """
         return None
 
-    def distance_norm(self) -> float | None:
-        """Returns p, if the model compares entities by a p-norm."""
-        return None
+    def distances(self, index: int) -> Tensor:
+        """Returns each entity's distance from one, as the model compares them."""
+        return cosine_distances(self.entities(slice(None)), index)
 
 
 class DistMultForm(Form):
@@ -142,8 +143,12 @@ class TransEForm(Form):
     def match_relations(self, head: Tensor, tail: Tensor, relations: Tensor) -> Tensor:
         return self.match(tail - head, [relations])
 
-    def distance_norm(self) -> float:
-        return self.model.p_norm
+    def distances(self, index: int) -> Tensor:
+        if self.model.p_norm != 2:
+            return distances_from(self.entities(slice(None))[0], index, self.model.p_norm)
+        # On the unit sphere, the cosine gives the distance, without normalising the table.
+        table = rows(self.model.node_emb, slice(None))
+        return (2 * cosine_distances([table], index)).clamp(min=0).sqrt()
 
 
 class _ComplexForm(Form):
@@ -182,5 +187,5 @@ class RotatEForm(_ComplexForm):
         products = super().match_relations(head, tail, relations)
         return self.model.margin + _minus_root(norms - 2 * products)
 
-    def distance_norm(self) -> float:
-        return 2
+    def distances(self, index: int) -> Tensor:
+        return torch.hypot(*(distances_from(part, index, 2) for part in self.entities(slice(None))))

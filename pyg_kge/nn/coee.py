@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from ..kernels.devices import full_precision
 from ..kernels.indexing import Candidates, distinct_keys
 from .composition import CompositionModel
+from .distances import distances_from
 from .query import Query
 
 
@@ -64,5 +64,4 @@ class CoEE(CompositionModel[CoEEQuery]):
             return scores + loop_bias[:, None] * (tail == query.head[:, None])
 
     def entity_distances(self, index: int) -> Tensor:
-        table = self.entity_embeddings()
-        return torch.cdist(table[index, None], table)[0]
+        return distances_from(self.entity_embeddings(), index, 2)
