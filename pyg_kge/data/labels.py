@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from unicodedata import normalize
 
 import torch
 from torch import Tensor
@@ -33,15 +34,17 @@ class Labels:
         return dict(found)
 
     def matches(self, label: str) -> list[int]:
-        if label in self.ids:
-            return [self.ids[label]]
+        # Unicode spells "é" in two ways.
+        for spelling in (label, normalize("NFC", str(label)), normalize("NFD", str(label))):
+            if spelling in self.ids:
+                return [self.ids[spelling]]
         in_any_case = self._by_name.get(str(label).strip().casefold(), [])
         return [index for index in in_any_case if self.names[index] == label] or in_any_case
 
     def find(self, labels: Sequence[str]) -> Tensor:
         """Returns each label's index, or -1 where it is unknown or ambiguous."""
         index = [self.ids.get(label, -1) for label in labels]
-        for position, label in enumerate(labels if self.names else ()):
+        for position, label in enumerate(labels):
             if index[position] < 0 and len(matches := self.matches(label)) == 1:
                 index[position] = matches[0]
         return torch.tensor(index, dtype=torch.long, device="cpu")

@@ -5,15 +5,16 @@ and the other ``pathnet_`` files have the parameters, the scores, the loss and t
 """
 
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor
+from torch.nn import Linear
 
 from ..kernels.devices import device_of, full_precision
 from ..kernels.fan_out import fan_out
 from ..kernels.indexing import Candidates
 from ..kernels.messages import Inputs, receive
-from ..kernels.product import linear
 from . import pathnet_scores
 from .inference import inference
 from .pathnet_attribution import EdgeEffects, Tap, strongest_paths
@@ -21,6 +22,7 @@ from .pathnet_loss import softmax_loss
 from .pathnet_scores import PathNetQuery, Reached
 from .pathnet_weights import PathNetWeights
 from .query import Attribution, Evidence
+from .transformer import apply
 
 
 def propagate(
@@ -44,7 +46,7 @@ def propagate(
 
         # The best get a closer look, and send next, as loudly as their logits say.
         senders = fan.entity.gather(1, best)
-        mixed = linear(states.flatten(0, 1), lin.weight, lin.bias).view_as(states)
+        mixed = apply(cast(Linear, lin), states.flatten(0, 1)).view_as(states)
         states = states + norm(mixed + own.shift[:, None]).relu()
         sent = states * logits.gather(1, best).sigmoid()[..., None]
         closer = torch.linalg.vecdot(states, own.second_readout[:, None])

@@ -31,6 +31,7 @@ def _length(graph: KnowledgeGraph, factor: float) -> dict[str, int]:
 
 class PathNetRecipe(Recipe):
     def preset(self, graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
+        values: dict[str, Any]
         if graph.train.num_edges < 4 * graph.num_nodes:
             values = SPARSE | _length(graph, 2)
             more = {"hidden_channels": 64, "num_layers": 7, "num_senders": 96, "edge_budget": 1500}

@@ -1,6 +1,5 @@
 """Puts a trained model on another graph: one with more facts, or one with other entities."""
 
-import unicodedata
 from dataclasses import replace
 from typing import Any
 
@@ -52,8 +51,7 @@ def _number_entities(graph: KnowledgeGraph, labels: list[str]) -> tuple[Tensor, 
     index: list[int] = []
     new: list[str] = []
     for label in labels:
-        spellings = label, *(unicodedata.normalize(form, label) for form in ("NFC", "NFD"))
-        matches = next(filter(None, map(graph.entity_labels.matches, spellings)), [])
+        matches = graph.entity_labels.matches(label)
         if len(matches) > 1:
             raise ValueError(graph.entity_labels.problem(label))
         index.append(matches[0] if matches else graph.num_nodes + len(new))
