@@ -70,7 +70,7 @@ def extend_once(model, seed, device):
 
 def extending(options):
     """Withholds compounds from Hetionet, adds them back, and asks what they treat."""
-    for model in options.only or ("cope", "complex"):
+    for model in options.only or ("cope",):
         seeds = [extend_once(model, seed, options.device) for seed in options.seeds or THREE]
         print(model, seeds, flush=True)
         add_result(options.out or RESULTS / "extending.json", model, seeds)

@@ -309,7 +309,7 @@ def test_growing_matches_by_label_and_never_tests_on_trained_triples(name, examp
     assert not facts(grown.graph, "valid", "test") & facts(old.graph, "train") and facts(
         grown.graph
     ) == facts(graph)
-    if name not in ("riq-kgc", "paths"):  # Those read the new edges.
+    if name not in ("riq-kgc", "paths", "pathnet"):  # Those read the new edges.
         for query in ({"head": "Hue"}, {"tail": "Asia"}):
             before, after = (
                 r.predict(
