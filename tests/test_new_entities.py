@@ -60,7 +60,9 @@ def withheld_people(example):
 )
 def test_new_entities_are_learnt_and_do_not_crowd_out_the_old(example, settings):
     graph, added, _ = withheld_people(example)
-    run = fit("complex", graph, epochs=40, hidden_channels=32, lr=0.03, precision="float32", **settings)
+    run = fit(
+        "complex", graph, epochs=40, hidden_channels=32, lr=0.03, precision="float32", **settings
+    )
     extended = run.extend(added)
     assert extended.evaluate(added).mrr > 0.9 * run.evaluate("train").mrr
     assert extended.evaluate("valid").mrr > 0.85 * run.evaluate("valid").mrr
