@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .adjacency import Adjacency
-from .triples import expand_ranges, with_inverses
+from .triples import expand_ranges, place_in_run, with_inverses
 
 
 class EdgesByPair(torch.nn.Module):
@@ -39,7 +39,6 @@ class EdgesByPair(torch.nn.Module):
         query, edge = self.hidden(
             adjacency, *with_inverses(source, rel, target, adjacency.num_relations)
         )
-        place = torch.arange(len(query), device=query.device) - torch.searchsorted(query, query)
         table = edge.new_full((2 * len(source), adjacency.most_parallel), -1)
-        table[query, place] = edge
+        table[query, place_in_run(query)] = edge
         return torch.stack(table.chunk(2), 1)

@@ -86,6 +86,12 @@ def expand_ranges(start: Tensor, stop: Tensor, total: int | None = None) -> tupl
     return owner, torch.arange(len(owner), device=start.device) + (stop - sizes.cumsum(0))[owner]
 
 
+def place_in_run(sorted_ids: Tensor) -> Tensor:
+    """Numbers each entry from 0, among those with the same id."""
+    place = torch.arange(len(sorted_ids), device=sorted_ids.device)
+    return place - torch.searchsorted(sorted_ids, sorted_ids)
+
+
 def scramble(*columns: Tensor, seed: int = 0) -> Tensor:
     """Hashes rows of integers to non-negative ones: a random order that no other row can affect."""
     state = torch.full_like(columns[0], seed % 2**63, dtype=torch.long)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..data.adjacency import Adjacency
-from ..data.triples import expand_ranges
+from ..data.triples import expand_ranges, place_in_run
 from .compiled import jit, launch
 from .devices import is_host
 
@@ -107,7 +107,7 @@ def _in_torch(adjacency: Adjacency, senders: Tensor, quota: Tensor, hidden: Tens
     to_itself = edge < start[owner]
     visible = to_itself | (edge[:, None] != hidden[slot[owner] // count]).all(1)
     owner, edge, to_itself = owner[visible], edge[visible], to_itself[visible]
-    sent = _place_in_run(owner) <= quota[owner]
+    sent = place_in_run(owner) <= quota[owner]
     owner, edge, to_itself = owner[sent], edge[sent], to_itself[sent]
 
     end = torch.where(to_itself, origin[owner], adjacency.neighbor[edge])
@@ -115,21 +115,16 @@ def _in_torch(adjacency: Adjacency, senders: Tensor, quota: Tensor, hidden: Tens
     keys, order = (slot[owner] // count * num_nodes + end).sort(stable=True)
     row_keys, row = keys.unique_consecutive(return_inverse=True)
     edge_query, row_query = keys // num_nodes, row_keys // num_nodes
-    row_place = _place_in_run(row_query)
+    row_place = place_in_run(row_query)
 
     sizes = torch.stack([edge_query.bincount(), row_query.bincount()], 1)
     most_edges, most_rows = sizes.amax(0).tolist()
     edges = rel.new_zeros(3, batch, most_edges)
     listed = torch.stack([slot[owner[order]] % count, rel[order], row_place[row]])
-    edges[:, edge_query, _place_in_run(edge_query)] = listed.int()
+    edges[:, edge_query, place_in_run(edge_query)] = listed.int()
     entity = senders.new_full((batch, most_rows), num_nodes)
     entity[row_query, row_place] = row_keys % num_nodes
     return Fan(edges, entity, sizes)
-
-
-def _place_in_run(sorted_ids: Tensor) -> Tensor:
-    place = torch.arange(len(sorted_ids), device=sorted_ids.device)
-    return place - torch.searchsorted(sorted_ids, sorted_ids)
 
 
 def fan_out(adjacency: Adjacency, senders: Tensor, quota: Tensor, hidden: Tensor) -> Fan:

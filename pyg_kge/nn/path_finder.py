@@ -9,7 +9,7 @@ from torch_geometric.utils import scatter
 
 from ..data.adjacency import Adjacency, shuffle_within
 from ..data.hidden_edges import EdgesByPair
-from ..data.triples import scramble
+from ..data.triples import place_in_run, scramble
 from ..kernels.compiled import array
 from ..kernels.walks import MAX_STEPS, WalkGraph, WalkQueries, walk
 
@@ -68,10 +68,7 @@ class PathFinder:
         """Returns the rules that join enough of a sample of the training triples."""
         source, rel, target = self.adjacency.edges()
         order = shuffle_within(rel, scramble(source, rel, target))
-        first_of_relation = torch.searchsorted(rel[order], rel[order])
-        sample = order[
-            torch.arange(len(rel), device="cpu") - first_of_relation < MINED_PER_RELATION
-        ]
+        sample = order[place_in_run(rel[order]) < MINED_PER_RELATION]
         found = [
             self.match(rel[:0], source[rows], rel[rows], target[rows], only=target[rows]).rule
             for rows in sample.split(_MINING_BATCH)
