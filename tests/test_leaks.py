@@ -160,7 +160,7 @@ def test_paths_score_as_in_the_graph_without_the_triple(hide_pairs, max_fan_out)
 def network(triples, nodes, **options):
     """Its budget is so small that a hidden edge would crowd another out."""
     torch.manual_seed(0)
-    model = PathNet(nodes, R, 8, *edges(triples), 3, 3, 7, **options)
+    model = PathNet(nodes, R, 8, *edges(triples), 3, 3, 7, popularity_prior=True, **options)
     for parameter in model.parameters():
         parameter.data += torch.randn_like(parameter) / 4
     return model

@@ -141,6 +141,22 @@ def test_it_learns_on_a_two_sided_graph_and_names_the_three_steps():
         assert set(map(tuple, path)) <= facts(graph, "train")
 
 
+def test_the_prior_finds_a_relations_usual_answer_before_any_training():
+    """Each relation has one answer, and no path leads there from the entity that asks."""
+    count = 30
+    train = [(count + 5 * r + i, r, r) for r in range(count) for i in range(5)]
+    graph = make_graph(6 * count + 1, count, train=train)
+    rel = torch.arange(count)
+    stranger = torch.full_like(rel, 6 * count)
+
+    def found(prior):
+        model = PathNet.from_graph(graph, popularity_prior=prior)
+        scores = model.score(model.encode(stranger, rel))
+        return int((scores[:, :count].argmax(1) == rel).sum())
+
+    assert found(False) < count / 3 and found(True) > 2 * count / 3
+
+
 def test_a_blends_parts_add_up_and_the_command_calls_attributions_so(example, command, tmp_path):
     parts = [fit("pathnet", example, epochs=2, **TINY_PATHNET), fit("paths", example, epochs=2)]
     run = blend(parts, out=tmp_path / "blend")

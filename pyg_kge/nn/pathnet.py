@@ -77,6 +77,8 @@ class PathNet(PathNetWeights[PathNetQuery]):
         hide_pairs: Hides every edge between a training query's two entities.
         hide_twins: Hides the edges that state its fact again. ``from_graph`` and ``fit`` decide
             both, unless they are given.
+        popularity_prior: Favours the entities that already answer the query's relation, from the
+            start. Without it, each relation has to learn that from its own triples.
 
     Example:
         >>> graph = datasets.load("example")
@@ -85,11 +87,13 @@ class PathNet(PathNetWeights[PathNetQuery]):
     """
 
     def encode(self, head: Tensor, rel: Tensor, target: Tensor | None = None) -> PathNetQuery:
-        span = 2 * self.num_relations
-        distinct, slot = (head * span + rel).unique(return_inverse=True)
         with full_precision(head.device):
-            if target is not None or len(distinct) == len(head):
+            if target is not None:
                 return propagate(self, head, rel, target)
+            span = 2 * self.num_relations
+            distinct, slot = (head * span + rel).unique(return_inverse=True)
+            if len(distinct) == len(head):
+                return propagate(self, head, rel, None)
             query = propagate(self, distinct // span, distinct % span, None)
         return replace(query, head=head, rel=rel, slot=slot)
 

@@ -10,7 +10,7 @@ from torch.nn import Embedding, LayerNorm, Linear, ModuleList, Parameter, init
 from ..data.adjacency import Adjacency
 from ..data.hidden_edges import EdgesByPair
 from ..data.profiles import Profiles
-from ..data.triples import pack
+from ..data.triples import inverse_relation, pack
 from .base import Q
 from .graph_model import GraphModel
 from .pathnet_profiles import SHIFT_SCALE, BatchProfiles, ProfileEncoder
@@ -60,12 +60,14 @@ class PathNetWeights(GraphModel[Q]):
         edge_budget: int = 2000,
         hide_pairs: bool | None = None,
         hide_twins: bool | None = None,
+        popularity_prior: bool = False,
     ) -> None:
         super().__init__(num_nodes, num_relations)
         if min(num_layers, num_senders, edge_budget) < 1:
             raise ValueError("num_layers, num_senders and edge_budget must each be at least 1.")
         self.hidden_channels, self.num_layers = hidden_channels, num_layers
         self.num_senders, self.edge_budget = num_senders, edge_budget
+        self.popularity_prior = popularity_prior
         sizes = num_nodes, num_relations
         self.adjacency = Adjacency(edge_index, edge_type, *sizes, True, hide_pairs, hide_twins)
         self.pairs = EdgesByPair(self.adjacency)
@@ -120,6 +122,9 @@ class PathNetWeights(GraphModel[Q]):
         context = (relation + F.embedding(row[:, 0], table.shifts) / SHIFT_SCALE).relu()
         vectors = self.query_emb(rel) + self.query_lin(context)
         base, rest = vectors.tensor_split([2 * self.hidden_channels], 1)
+        if self.popularity_prior:
+            # The vector that each earlier answer to this relation has in its profile.
+            base = base + F.embedding(inverse_relation(rel, self.num_relations), self.profile_emb)
         start, *others = rest.split(self.hidden_channels, 1)
         layers = [
             LayerVectors(_READOUT_SCALE * readout, shift, _READOUT_SCALE * second)
