@@ -12,6 +12,7 @@ from .scaling import (
     NARROW_FROM,
     SAMPLED_FROM,
     fast_precision,
+    has_low_degree,
     scaled_epochs,
     scaled_sizes,
     wants_sparse,
@@ -35,7 +36,7 @@ class DistMultRecipe(ClassicRecipe):
             values |= {"epochs": scaled_epochs(graph, 25, 125), "batch_size": 512}
             values |= {"lr": 0.02, "regularization": 0.007}
 
-        if graph.train.num_edges < 4 * graph.num_nodes:  # Little is known of each entity.
+        if has_low_degree(graph):  # Little is known of each entity.
             return values | {"lr": 0.01, "regularization": 0.1}
         if graph.num_nodes >= NARROW_FROM:
             return values | {"lr": 0.01, "regularization": 0.002}

@@ -8,6 +8,7 @@ import torch
 
 from ..data import KnowledgeGraph
 from .base import Recipe, SearchSpace
+from .scaling import has_low_degree
 
 # An answer is far away, at the end of one of few paths.
 SPARSE = {"num_layers": 6, "num_senders": 64, "edge_budget": 1000, "lr": 0.01}
@@ -18,6 +19,8 @@ _ENOUGH_TRIPLES = 300_000
 _FEWEST_EPOCHS, _MOST_PASSES = 5, 8
 # From here, scoring every entity would cost a query more than its edges do.
 _SAMPLED_FROM = 200_000
+# With fewer triples a relation, the network cannot learn which answers are usual for each.
+_PRIOR_BELOW = 200
 
 
 def _length(graph: KnowledgeGraph, factor: float) -> dict[str, int]:
@@ -32,15 +35,16 @@ def _length(graph: KnowledgeGraph, factor: float) -> dict[str, int]:
 class PathNetRecipe(Recipe):
     def preset(self, graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
         values: dict[str, Any]
-        if graph.train.num_edges < 4 * graph.num_nodes:
-            values = SPARSE | _length(graph, 2)
-            more = {"hidden_channels": 64, "num_layers": 7, "num_senders": 96, "edge_budget": 1500}
+        if has_low_degree(graph):
+            values = SPARSE | _length(graph, 3.2 if best else 2)
+            more = {"hidden_channels": 64, "num_layers": 7, "num_senders": 160, "edge_budget": 2500}
         else:
-            values = DENSE | _length(graph, 1.6 if best else 0.8)
-            more = {"edge_budget": 10_000}
+            values = DENSE | _length(graph, 3 if best else 0.8)
+            more = {"edge_budget": 10_000, "lr": 0.008}
         values |= {"hidden_channels": 32, "batch_size": 32, "clip": 1.0}
         values["negatives"] = None if graph.num_nodes < _SAMPLED_FROM else 512
-        return values | more if best else values
+        values["popularity_prior"] = graph.train.num_edges < _PRIOR_BELOW * graph.num_relations
+        return values | more | {"weight_decay": 0.015} if best else values
 
     def search_space(self, start: Mapping[str, Any]) -> SearchSpace:
         return super().search_space(start) | {

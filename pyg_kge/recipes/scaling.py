@@ -41,6 +41,11 @@ def scaled_sizes(graph: KnowledgeGraph, dimension: int, epochs: float) -> dict[s
     }
 
 
+def has_low_degree(graph: KnowledgeGraph) -> bool:
+    """Whether there are under 4 training triples an entity."""
+    return graph.train.num_edges < 4 * graph.num_nodes
+
+
 def has_few_facts(graph: KnowledgeGraph) -> bool:
     """Whether two thirds of the training queries are about an entity with under 10 triples."""
     degrees = graph.degrees
