@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from pyg_kge import KnowledgeGraph, datasets, fit
+from pyg_kge import KnowledgeGraph, blend, datasets, fit
 
 from . import graphs
 from .experiments import THREE
@@ -16,13 +16,16 @@ WITHHELD, ASKED = 60, "CtD"
 def inductive(options):
     """Trains on one of GraIL's graphs, and ranks the test triples of its counterpart."""
     for name in ("fb237-v1", "wn18rr-v1"):
-        other = datasets.load(f"{name}-ind")
-        for model in ("pathnet", "paths"):
-            seeds = []
-            for seed in options.seeds or THREE:
-                run = fit(model, datasets.load(name), seed=seed, test=False, device=options.device)
+        graph, other = datasets.load(name), datasets.load(f"{name}-ind")
+        results = {"pathnet": [], "paths": [], "blend": []}
+        for seed in options.seeds or THREE:
+            choices = {"test": False, "device": options.device}
+            runs = {m: fit(m, graph, seed=seed, **choices) for m in ("pathnet", "paths")}
+            runs["blend"] = blend(list(runs.values()), **choices)
+            for model, run in runs.items():
                 found = run.on(other).evaluate().summary()
-                seeds.append(found | {"seconds": run.metrics["seconds"]})
+                results[model].append(found | {"seconds": run.metrics["seconds"]})
+        for model, seeds in results.items():
             print(name, model, seeds, flush=True)
             add_result(options.out or RESULTS / "inductive.json", f"{name} {model}", seeds)
 
