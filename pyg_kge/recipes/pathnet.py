@@ -8,7 +8,7 @@ import torch
 
 from ..data import KnowledgeGraph
 from .base import Recipe, SearchSpace
-from .scaling import has_low_degree
+from .scaling import MEDIUM_FROM, has_low_degree
 
 # An answer is far away, at the end of one of few paths.
 SPARSE = {"num_layers": 6, "num_senders": 64, "edge_budget": 1000, "lr": 0.01}
@@ -17,34 +17,55 @@ DENSE = {"num_layers": 3, "num_senders": 128, "edge_budget": 6000, "lr": 0.012}
 # No weight belongs to an entity, so a graph beyond this size needs no more training.
 _ENOUGH_TRIPLES = 300_000
 _FEWEST_EPOCHS, _MOST_PASSES = 5, 8
+# On a sparse graph half the passes do as well, unless it is so small that they are few steps.
+_HALF_PASSES_FROM = 4_000
 # From here, scoring every entity would cost a query more than its edges do.
 _SAMPLED_FROM = 200_000
 # With fewer triples a relation, the network cannot learn which answers are usual for each.
 _PRIOR_BELOW = 200
+_WEIGHT_DECAY = 0.015
 
 
-def _length(graph: KnowledgeGraph, factor: float) -> dict[str, int]:
+def _length(
+    graph: KnowledgeGraph, factor: float, most_passes: int = _MOST_PASSES
+) -> dict[str, int]:
     """The triples trained on grow as the square root of the graph's."""
     size = graph.train.num_edges
     total = factor * math.sqrt(min(size, _ENOUGH_TRIPLES) * _ENOUGH_TRIPLES)
+    total = min(total, most_passes * size)
     if total >= _FEWEST_EPOCHS * size:
-        return {"epochs": min(round(total / size), _MOST_PASSES)}
+        return {"epochs": round(total / size)}
     return {"epochs": _FEWEST_EPOCHS, "epoch_size": round(total / _FEWEST_EPOCHS)}
+
+
+def _sparse_preset(graph: KnowledgeGraph, best: bool) -> dict[str, Any]:
+    if best:
+        sizes = {"hidden_channels": 64, "num_layers": 7, "num_senders": 160, "edge_budget": 2500}
+        return SPARSE | sizes | _length(graph, 3.2) | {"weight_decay": _WEIGHT_DECAY}
+    if graph.train.num_edges < _HALF_PASSES_FROM:
+        return SPARSE | _length(graph, 2)
+    return SPARSE | _length(graph, 2, _MOST_PASSES // 2)
+
+
+def _dense_preset(graph: KnowledgeGraph, best: bool) -> dict[str, Any]:
+    if not best:
+        return DENSE | _length(graph, 0.8)
+    values = DENSE | {"edge_budget": 10_000}
+    if graph.num_nodes < MEDIUM_FROM:  # More epochs would only overfit.
+        return values | _length(graph, 1.6)
+    return values | _length(graph, 3) | {"lr": 0.008, "weight_decay": _WEIGHT_DECAY}
 
 
 class PathNetRecipe(Recipe):
     def preset(self, graph: KnowledgeGraph, best: bool, device: torch.device) -> dict[str, Any]:
-        values: dict[str, Any]
+        values: dict[str, Any] = {"hidden_channels": 32, "batch_size": 32, "clip": 1.0}
         if has_low_degree(graph):
-            values = SPARSE | _length(graph, 3.2 if best else 2)
-            more = {"hidden_channels": 64, "num_layers": 7, "num_senders": 160, "edge_budget": 2500}
+            values |= _sparse_preset(graph, best)
         else:
-            values = DENSE | _length(graph, 3 if best else 0.8)
-            more = {"edge_budget": 10_000, "lr": 0.008}
-        values |= {"hidden_channels": 32, "batch_size": 32, "clip": 1.0}
+            values |= _dense_preset(graph, best)
         values["negatives"] = None if graph.num_nodes < _SAMPLED_FROM else 512
         values["popularity_prior"] = graph.train.num_edges < _PRIOR_BELOW * graph.num_relations
-        return values | more | {"weight_decay": 0.015} if best else values
+        return values
 
     def search_space(self, start: Mapping[str, Any]) -> SearchSpace:
         return super().search_space(start) | {
