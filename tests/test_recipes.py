@@ -92,6 +92,14 @@ def test_cope_follows_how_much_is_known_of_each_entity():
         assert plan.settings.objective.loss == "softmax"
 
 
+def test_the_network_has_a_prior_only_where_relations_have_few_triples():
+    for num_relations, prior in ((2, False), (100, True)):
+        triples = [(i, i % num_relations, i + 1) for i in range(1999)]
+        graph = make_graph(2000, num_relations, train=triples)
+        values = recipe_for("pathnet").values(graph, "default", CPU, {})
+        assert values["popularity_prior"] is prior
+
+
 class Choosy(Recipe):
     def preset(self, graph, best, device):
         return {"hidden_channels": 8, "epochs": 6, "lr": 1e-6}

@@ -41,7 +41,7 @@ def _length(
 def _sparse_preset(graph: KnowledgeGraph, best: bool) -> dict[str, Any]:
     if best:
         sizes = {"hidden_channels": 64, "num_layers": 7, "num_senders": 160, "edge_budget": 2500}
-        return SPARSE | sizes | _length(graph, 3.2) | {"weight_decay": _WEIGHT_DECAY}
+        return SPARSE | sizes | _length(graph, 4.3) | {"weight_decay": _WEIGHT_DECAY}
     if graph.train.num_edges < _HALF_PASSES_FROM:
         return SPARSE | _length(graph, 2)
     return SPARSE | _length(graph, 2, _MOST_PASSES // 2)
